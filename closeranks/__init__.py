@@ -1,0 +1,66 @@
+"""Collectives and checkpoints for programs that go on when a rank dies."""
+
+from typing import TYPE_CHECKING, Any
+
+from closeranks.errors import Error, Mismatch
+
+if TYPE_CHECKING:
+    from closeranks.api import (
+        allgather,
+        allreduce,
+        alltoall,
+        attempt,
+        barrier,
+        broadcast,
+        checkpoint,
+        fail,
+        finalize,
+        init,
+        load_checkpoint,
+        local_rank,
+        log,
+        node_name,
+        output_dir,
+        rank,
+        reduce,
+        reduce_scatter,
+        rotate,
+        version,
+        world_size,
+    )
+
+__all__ = [
+    "Error",
+    "Mismatch",
+    "allgather",
+    "allreduce",
+    "alltoall",
+    "attempt",
+    "barrier",
+    "broadcast",
+    "checkpoint",
+    "fail",
+    "finalize",
+    "init",
+    "load_checkpoint",
+    "local_rank",
+    "log",
+    "node_name",
+    "output_dir",
+    "rank",
+    "reduce",
+    "reduce_scatter",
+    "rotate",
+    "version",
+    "world_size",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load NumPy on first use: the command line imports this package too, and must answer sooner than that."""
+    if name not in __all__:
+        raise AttributeError(f"module 'closeranks' has no attribute {name!r}")
+    from closeranks import api
+
+    globals()[name] = call = getattr(api, name)
+    return call

@@ -1,0 +1,130 @@
+"""`checkpoint` and `load_checkpoint` as rounds of the protocol."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+from closeranks.blocks import EMPTY, Block
+from closeranks.gang import Gang, sign
+from closeranks.protocol.plan import holders
+from closeranks.protocol.terms import COMMIT, PASSING, Snapshot
+from closeranks.storing import Storer
+from closeranks.trees import Packed, pack, unpack
+
+_EAGER, _LAZY = sign("checkpoint()"), sign("checkpoint(lazy=True)")
+# A lazy checkpoint is a mark in the record. It copies the state only when redoing the work since the last copy would
+# take this long for each byte of state: a second for 100 MB, some fifty times what the copy costs.
+LAZY_S_PER_BYTE = 1e-8
+_DUE, _BUSY, _COPY = 1, 2, 4
+
+
+class Checkpoints:
+    def __init__(self, gang: Gang, storer: Storer | None, stored_version: int) -> None:
+        self._gang, self._storer, self._stored_version = gang, storer, stored_version
+        self._latest = gang.member.record.base
+        self._copied_at = time.monotonic()
+        self._size: int | None = None
+        self._staging = threading.Lock()  # held for good by a rank that is being stopped
+        self._votes = [gang.copy_of(bytes([vote])) for vote in range(8)]
+        self._nodes: list[str] = []
+        self._holders: list[int] = []
+
+    @property
+    def start_version(self) -> int:
+        return self._latest.version if self._latest else self._stored_version
+
+    def load(self) -> tuple[int, Any, Any]:
+        gang, latest, version = self._gang, self._latest, self.start_version
+        first_call = gang.member.record.setup_end < 0
+        gang.restore()
+        self._copied_at = time.monotonic()
+        if first_call and version:
+            gang.version, gang.calls = version, 0
+        if latest is not None:
+            local = latest.locals.get(gang.rank)
+            return version, unpack(latest.state.view, True), local and unpack(local.view, True)
+        if version and self._storer is not None:
+            return version, *self._storer.fetch()
+        return 0, None, None
+
+    def save(self, state: object, local: object, lazy: bool) -> None:
+        gang = self._gang
+        if not lazy:
+            packed = pack(state), None if local is None else pack(local)
+            gang.enter()
+            self._commit(_EAGER, *packed)
+        else:
+            if self._size is None:
+                self._size = pack(state).size + pack(local).size
+            gang.enter()
+            record, stale_s = gang.member.record, time.monotonic() - self._copied_at
+            crowded = gang.size > 1 and record.size - record.setup_size > (record.budget - record.setup_size) // 2
+            wanted = crowded or stale_s > self._size * LAZY_S_PER_BYTE
+            votes = self._tally(gang.gather(_LAZY, self._votes[self._vote() | wanted * _COPY]))
+            if votes & _COPY or votes == _DUE:
+                self._commit(_LAZY, pack(state), None if local is None else pack(local))
+        gang.version, gang.calls = gang.version + 1, 0
+
+    def store_last(self) -> None:
+        if self._storer is not None and self._latest is not None:
+            self._storer.finish([self._latest], with_state=self._gang.rank == 0)
+
+    def store_for_stop(self, with_state: bool) -> None:
+        """Ranks stop at different moments, but all of them hold one of the two snapshots that each stores here."""
+        assert self._storer is not None
+        self._staging.acquire()
+        member = self._gang.member
+        held = [member.staged, member.record.base or self._latest]
+        self._storer.finish([snapshot for snapshot in held if snapshot is not None], with_state)
+
+    def _commit(self, signature: bytes, state: Packed, local: Packed | None) -> None:
+        gang, member, me = self._gang, self._gang.member, self._gang.rank
+        state_block, local_block = self._copy(state), self._copy(local) if local else EMPTY
+        sent = [EMPTY] * gang.size
+        if local:
+            if self._nodes != member.nodes:
+                self._nodes, self._holders = member.nodes, holders(me, member.nodes)
+            # Those who keep no copy get one byte, which tells them that there is one.
+            sent = [local_block if rank == me or rank in self._holders else self._votes[0] for rank in range(gang.size)]
+        # Only a program that never calls load_checkpoint replays a checkpoint that is already committed.
+        replayed = gang.skip_passing()
+        got = sent if replayed else gang.round(PASSING, signature, sent)
+        snapshot = Snapshot(
+            version=gang.version + 1,
+            round=member.next + 1,
+            setup_end=member.record.setup_end,
+            state=state_block,
+            owners=[rank for rank, block in enumerate(got) if block.size],
+            locals={rank: block for rank, block in enumerate(got) if block.size > 1},
+        )
+        with self._staging:
+            member.staged = None if replayed else snapshot
+        votes = self._tally(gang.round(COMMIT, signature, [self._votes[self._vote()]] * gang.size))
+        self._copied_at, self._size = time.monotonic(), state_block.size + local_block.size
+        if not replayed:
+            self._latest = snapshot
+            if votes == _DUE and self._storer is not None:
+                self._storer.start(snapshot)
+
+    def _copy(self, packed: Packed) -> Block:
+        block, position = self._gang.take(packed.size), 0
+        for part in packed.parts():
+            block.view[position : position + len(part)] = part
+            position += len(part)
+        return block
+
+    def _vote(self) -> int:
+        """Rank 0 keeps the time, since it uploads the global state. Any rank that is still uploading has a veto."""
+        storer = self._storer
+        if storer is None:
+            return 0
+        return _BUSY if storer.busy else _DUE if self._gang.rank == 0 and storer.due else 0
+
+    @staticmethod
+    def _tally(blocks: list[Block]) -> int:
+        votes = 0
+        for block in blocks:
+            votes |= block.view[0]
+        return votes

@@ -1,0 +1,1 @@
+"""What ranks, nodes and the control plane say to each other."""

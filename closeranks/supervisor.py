@@ -1,0 +1,79 @@
+"""A rank's line to its node's supervisor. Needs only the standard library."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from closeranks.errors import Error
+from closeranks.messages import rank as notes
+from closeranks.messages.node import Ending
+
+
+def supervised() -> bool:
+    return notes.SUPERVISOR_VARIABLE in os.environ
+
+
+def say_last_words(ending: Ending, cause: str, traceback: str = "") -> None:
+    """Returns once the supervisor has them, so that they are there before it learns of the exit."""
+    flush_output()
+    limit, ticket = notes.TEXT_LIMIT, os.environ[notes.TICKET_VARIABLE]
+    if len(traceback) > limit:
+        traceback = f"{traceback[: limit // 2]}\n[...]\n{traceback[-limit // 2 :]}"
+    with notes.connect(os.environ[notes.SUPERVISOR_VARIABLE]) as sock:
+        sock.send(notes.LastWords(ticket, ending.value, cause[: limit // 10], traceback).encode())
+        sock.recv(1)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # the program may have closed or unset it
+            stream.flush()
+
+
+def die(ending: Ending, cause: str) -> NoReturn:
+    say_last_words(ending, cause)
+    if ending is Ending.DRILL:
+        os.kill(os.getpid(), signal.SIGKILL)
+    # The supervisor reports this at once. The process stays, so that the stop can store its checkpoint.
+    while True:
+        signal.pause()
+
+
+class Line:
+    def __init__(self) -> None:
+        self._sock = notes.connect(os.environ[notes.SUPERVISOR_VARIABLE])
+        self.send(notes.Join(os.environ[notes.TICKET_VARIABLE]))
+        packet, fds, _, _ = socket.recv_fds(self._sock, notes.PACKET_LIMIT, 1)
+        if not packet:
+            raise Error(
+                "another process of this rank has called closeranks.init() already. "
+                'If this one was spawned by it, put the program under `if __name__ == "__main__":`.'
+            )
+        launch = notes.decode(packet)
+        assert isinstance(launch, notes.Launch)
+        self.launch = launch
+        self._progress = mmap.mmap(fds[0], notes.PROGRESS.size)
+        os.close(fds[0])
+
+    def send(self, note: notes.Note) -> None:
+        self._sock.send(note.encode())
+
+    def show_version(self, version: int) -> None:
+        notes.PROGRESS.pack_into(self._progress, 0, version)
+
+    def listen(self, on_note: Callable[[notes.Note], None]) -> None:
+        def receive() -> None:
+            with contextlib.suppress(OSError):
+                while packet := self._sock.recv(notes.PACKET_LIMIT):
+                    on_note(notes.decode(packet))
+            os.kill(os.getpid(), signal.SIGKILL)  # nobody would ever stop a rank that has lost its supervisor
+
+        threading.Thread(target=receive, name="closeranks-supervisor", daemon=True).start()

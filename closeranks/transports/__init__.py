@@ -1,0 +1,1 @@
+"""How messages get from one rank to another: shared memory, direct links or Redis."""

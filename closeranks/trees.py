@@ -1,0 +1,183 @@
+"""Trees of Python values and arrays as safetensors bytes. Nothing is pickled.
+
+Arrays are tensors, named by their path in the tree. The tree itself is JSON under the metadata key "closeranks":
+`{"format": 1, "tree": NODE}`, where a node is a JSON scalar, a list, or a one-key object that names its type.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import struct
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from closeranks.errors import Error
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+FORMAT = 1
+_LENGTH = struct.Struct("<Q")
+_PLAIN = frozenset({type(None), bool, int, float, str})
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
+_BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
+
+
+class Packed(NamedTuple):
+    """A header and the arrays that follow it, none of them copied yet."""
+
+    header: bytes
+    arrays: list[Array]
+    size: int
+
+    def parts(self) -> list[bytes | memoryview]:
+        return [self.header, *map(bytes_of, self.arrays)]
+
+
+def bytes_of(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data if array.nbytes else memoryview(b"")
+
+
+def pack(tree: object) -> Packed:
+    if type(tree) is np.ndarray and tree.flags.c_contiguous:
+        header = _header_of_one(tree.dtype, tree.shape)
+        return Packed(header, [tree], len(header) + tree.nbytes)
+    return _pack(tree)
+
+
+@functools.lru_cache(256)
+def _header_of_one(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return _pack(np.broadcast_to(np.empty((), dtype), shape)).header
+
+
+def _pack(tree: object) -> Packed:
+    arrays: dict[str, Array] = {}
+    seen: dict[int, list[Any]] = {}
+
+    def tensor(array: Array, path: str) -> list[Any]:
+        if array.dtype.hasobject:
+            raise TypeError(f"cannot send or store {path or 'the value'}: it is an array of Python objects")
+        name = path or "value"
+        while name in arrays or name == "__metadata__":
+            name += "_"
+        arrays[name] = array
+        return [name, dtype_to_descr(array.dtype), array.shape, bool(array.flags.fnc)]
+
+    def describe(value: Any, path: str) -> Any:
+        kind, below = type(value), path and path + "."
+        if kind in _PLAIN:
+            return value
+        if kind is np.ndarray or kind is np.memmap:
+            if id(value) not in seen:
+                seen[id(value)] = tensor(value, path)
+            return {"array": seen[id(value)]}
+        if kind is list or kind is tuple:
+            items = [item if type(item) in _PLAIN else describe(item, f"{below}{at}") for at, item in enumerate(value)]
+            return items if kind is list else {"tuple": items}
+        if kind in _MAPPINGS.values():
+            return {
+                kind.__name__: [[describe(key, path), describe(item, f"{below}{key}")] for key, item in value.items()]
+            }
+        if kind in _BYTES.values():
+            return {kind.__name__: tensor(np.frombuffer(value, np.uint8), path)}
+        if kind is complex:
+            return {"complex": [value.real, value.imag]}
+        if isinstance(value, np.generic):
+            return {"scalar": tensor(np.asarray(value), path)}
+        raise TypeError(
+            f"cannot send or store {path or 'the value'}: it is a {kind.__qualname__}. "
+            "Use dicts, lists, tuples, numbers, strings, bytes and NumPy arrays."
+        )
+
+    try:
+        text = json.dumps({"format": FORMAT, "tree": describe(tree, "")}, separators=(",", ":"))
+    except RecursionError:
+        raise ValueError("cannot send or store a value that contains itself or is nested hundreds deep") from None
+
+    header: dict[str, Any] = {"__metadata__": {"closeranks": text}}
+    # The format allows no gaps, so the widest items go first to keep each array aligned.
+    ordered = sorted(arrays.items(), key=lambda entry: -entry[1].dtype.alignment)
+    end = 0
+    for name, array in ordered:
+        header[name] = {**_tensor_type(array), "data_offsets": [end, end + array.nbytes]}
+        end += array.nbytes
+    encoded = json.dumps(header, separators=(",", ":")).encode()
+    encoded += b" " * (-(len(encoded) + _LENGTH.size) % 16)
+    return Packed(
+        _LENGTH.pack(len(encoded)) + encoded, [array for _, array in ordered], _LENGTH.size + len(encoded) + end
+    )
+
+
+def _tensor_type(array: Array) -> dict[str, Any]:
+    """Complex numbers show as pairs of floats, and what the format has no name for as bytes."""
+    dtype, bits = array.dtype, 8 * array.itemsize
+    if dtype.kind == "b":
+        return {"dtype": "BOOL", "shape": array.shape}
+    if dtype.isnative and dtype.kind in "iuf" and bits <= 64:
+        return {"dtype": f"{dtype.kind.upper()}{bits}", "shape": array.shape}
+    if dtype.isnative and dtype.kind == "c" and bits <= 128:
+        return {"dtype": f"F{bits // 2}", "shape": (*array.shape, 2)}
+    return {"dtype": "U8", "shape": (*array.shape, array.itemsize)}
+
+
+class _Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    fortran: bool
+
+
+def _parse(header: bytes) -> Any:
+    """The tree of a header, with a `_Tensor` in place of each reference to one."""
+    tensors = json.loads(header)
+    stored = json.loads(
+        tensors["__metadata__"]["closeranks"], object_hook=functools.partial(_locate, tensors, len(header))
+    )
+    if stored["format"] != FORMAT:
+        raise Error(f"this checkpoint has format {stored['format']}, which needs a newer Closeranks")
+    return stored["tree"]
+
+
+def _locate(tensors: dict[str, Any], header_size: int, node: dict[str, Any]) -> dict[str, Any]:
+    for kind in node.keys() & {"array", "scalar", *_BYTES}:
+        name, descr, shape, fortran = node[kind]
+        offset = _LENGTH.size + header_size + tensors[name]["data_offsets"][0]
+        node[kind] = _Tensor(tuple(shape), descr_to_dtype(_as_descr(descr)), offset, fortran)
+    return node
+
+
+def _as_descr(descr: Any) -> Any:
+    """JSON has turned the tuples in a structured dtype's description into lists."""
+    if isinstance(descr, str):
+        return descr
+    return [(name, _as_descr(kind), *map(tuple, shape)) for name, kind, *shape in descr]
+
+
+_parse_short = functools.lru_cache(256)(_parse)
+
+
+def unpack(data: memoryview, copy: bool) -> Any:
+    """Without `copy`, arrays may be views of `data`."""
+    header = bytes(data[_LENGTH.size : _LENGTH.size + _LENGTH.unpack_from(data)[0]])
+    return _build(_parse_short(header) if len(header) < 4096 else _parse(header), data, copy, {})
+
+
+def _build(node: Any, data: memoryview, copy: bool, built: dict[_Tensor, Array]) -> Any:
+    if type(node) is list:
+        return [item if type(item) in _PLAIN else _build(item, data, copy, built) for item in node]
+    if type(node) is not dict:
+        return node
+    ((kind, body),) = node.items()
+    if type(body) is _Tensor:
+        array = np.ndarray(body.shape, body.dtype, data, body.offset)
+        if kind != "array":
+            return array[()] if kind == "scalar" else _BYTES[kind](array.data)
+        if body not in built or not math.prod(body.shape):
+            built[body] = array.copy("F") if body.fortran else array.copy() if copy else array
+        return built[body]
+    items = _build(body, data, copy, built)
+    return tuple(items) if kind == "tuple" else complex(*items) if kind == "complex" else _MAPPINGS[kind](items)
