@@ -1,0 +1,1 @@
+"""Built-in programs, written against the public closeranks API like any user's."""
