@@ -1,0 +1,91 @@
+"""Command lines of the built-in programs.
+
+A client checks them before it submits a job, so this module imports only the standard library.
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+DRAWN_STARTS = ("k-means++", "random")
+
+
+class _OneLineParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def parse(parser: argparse.ArgumentParser, refuse: Callable[[str], NoReturn]) -> argparse.Namespace:
+    """Parse a rank's arguments. A bare exit status would be retried, so a mistake goes to `refuse` instead."""
+    parser.error = lambda message: refuse(f"{parser.prog}: {message}")  # type: ignore[method-assign]
+    return parser.parse_args()
+
+
+def _existing_file(text: str) -> Path:
+    path = Path(text)
+    if not path.exists():
+        raise argparse.ArgumentTypeError(f"no such file: {text}")
+    if not path.is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a regular file")
+    return path
+
+
+def _start(text: str) -> str | Path:
+    if text in DRAWN_STARTS:
+        return text
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text} is neither {', '.join(DRAWN_STARTS)} nor an existing file")
+    return Path(text)
+
+
+def _at_least(lowest: int, kind: type[int] | type[float] = int) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not lowest <= value < math.inf:
+            wanted = "a whole number" if kind is int else "a number"
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted} of {lowest} or more")
+        return value
+
+    return convert
+
+
+def _add_table_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading DATA")
+    group.add_argument("--columns", metavar="LIST", help="names, or positions from 0, as in x,y or 1-16 (default: all)")
+    group.add_argument(
+        "--skip", type=_at_least(0), metavar="N", help="lines above the first row, header included (default: detected)"
+    )
+    group.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark (default: detected)")
+
+
+def kmeans_parser() -> argparse.ArgumentParser:
+    parser = _OneLineParser(
+        prog="kmeans",
+        description="Cluster the rows of a table by Euclidean k-means. Writes centroids.csv, labels.csv, result.json.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("data", type=_existing_file, metavar="DATA", help="CSV, TSV or space-separated text (or .gz of it), or .npy")
+    add("-k", type=_at_least(1), required=True, help="the number of clusters")
+    add("--init", type=_start, default="k-means++", help="k-means++ (default), random, or a file of K centroids")
+    add("--seed", type=_at_least(0), default=0, metavar="S", help="seed of the start (default: %(default)s)")
+    add("--iterations", type=_at_least(0), default=300, metavar="N", help="at most this many (default: %(default)s)")
+    add(
+        "--tolerance",
+        type=_at_least(0, float),
+        default=0.0,
+        metavar="T",
+        help="stop once the centroids' squared moves add up to at most T times the columns' mean variance "
+        "(default: 0, until nothing moves)",
+    )
+    _add_table_options(parser)
+    return parser
+
+
+# The module of the built-in NAME is workers.workloads.NAME.
+BUILT_INS: dict[str, Callable[[], argparse.ArgumentParser]] = {"kmeans": kmeans_parser}
