@@ -1,0 +1,1 @@
+"""The `closeranks` command."""

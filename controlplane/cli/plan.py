@@ -1,0 +1,155 @@
+"""`closeranks plan`, and the placement options that it shares with `closeranks run`."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from controlplane.core.placement import (
+    MAX_CORES,
+    Host,
+    Placed,
+    PlacementError,
+    Request,
+    check,
+    layout_path,
+    parse_hostfile,
+    parse_hosts,
+    place,
+)
+
+_Command = TypeVar("_Command", bound=Callable[..., object])
+
+_OPTIONS = (
+    click.option(
+        "--map-by",
+        metavar="RULE",
+        help="How ranks are spread: slot, node, core (the default), package, core:span, package:span, ppr:N:node, "
+        "ppr:N:package, rankfile:file=F or seq:file=F.",
+    ),
+    click.option("--rank-by", metavar="RULE", help="How ranks are numbered: slot, node, fill or span."),
+    click.option("--bind-to", metavar="OBJECT", help="Keep each rank to a core or a package. The default is none."),
+    click.option("--oversubscribe", is_flag=True, help="Allow more ranks on a node than it has slots."),
+)
+
+
+def placement_options(command: _Command) -> _Command:
+    """Give a command the parameters `map_by`, `rank_by`, `bind_to` and `oversubscribe`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def make_request(
+    counts: Sequence[int], map_by: str | None, rank_by: str | None, bind_to: str | None, oversubscribe: bool
+) -> Request:
+    """A checked request that carries the text of the file which `map_by` names. Raises `click.ClickException`."""
+    path = layout_path(map_by)
+    request = Request(tuple(counts), map_by, rank_by, bind_to, oversubscribe, _read(path) if path else None)
+    with _refusals():
+        check(request)
+    return request
+
+
+# Click would gather every -n apart from the colons, and so lose which app has none. We read those words ourselves.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--hostfile", metavar="FILE", help="A file with 'host slots=N' or 'host:N' on each line.")
+@click.option("--host", "inline", metavar="A:N,B:N", multiple=True, help="The hosts and their slots, with no file.")
+@click.option("--topology", metavar="PxC", help="Each node has P packages of C cores. The default is a core per slot.")
+@placement_options
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array of ranks.")
+@click.argument("apps", nargs=-1, type=click.UNPROCESSED, metavar="[-n N] [: -n N]...")
+def plan(
+    hostfile: str | None,
+    inline: tuple[str, ...],
+    topology: str | None,
+    map_by: str | None,
+    rank_by: str | None,
+    bind_to: str | None,
+    oversubscribe: bool,
+    as_json: bool,
+    apps: tuple[str, ...],
+) -> None:
+    """Show where a job's ranks would go, with no server.
+
+    -n N is an app's number of ranks, and a colon starts the next app. Without -n the job fills every slot.
+    """
+    request = make_request(_counts(apps), map_by, rank_by, bind_to, oversubscribe)
+    with _refusals():
+        ranks = place(_hosts(hostfile, inline, topology), request)
+    if as_json:
+        click.echo("[\n" + ",\n".join(f"  {json.dumps(rank._asdict())}" for rank in ranks) + "\n]")
+    else:
+        _print_table(ranks)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except PlacementError as error:
+        raise click.ClickException(str(error)) from error
+
+
+def _read(path: str) -> str:
+    try:
+        # The shell leaves the ~ of file=~/ranks alone.
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except (OSError, RuntimeError) as error:
+        raise click.ClickException(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+    except UnicodeDecodeError as error:
+        raise click.ClickException(f"{path} is not UTF-8 text; save it again as UTF-8") from error
+
+
+def _counts(words: Sequence[str]) -> list[int]:
+    counts = []
+    for app in " ".join(words).split(":"):
+        match = re.fullmatch(r"(?:--?np?[ =]?([0-9]{1,18}))?", app.strip())
+        if not match:
+            raise click.UsageError(f"cannot read {app.strip()!r}; expected an option, or '-n N' with ':' between apps")
+        counts.append(int(match[1] or 0))
+    return counts
+
+
+def _hosts(hostfile: str | None, inline: Sequence[str], topology: str | None) -> list[Host]:
+    if bool(hostfile) == bool(inline):
+        raise click.UsageError("name the nodes with either --hostfile or --host")
+    hosts = parse_hostfile(_read(hostfile)) if hostfile else parse_hosts(",".join(inline))
+    packages = () if topology is None else _packages(topology)
+    return [replace(host, packages=packages) for host in hosts]
+
+
+def _packages(topology: str) -> tuple[tuple[int, ...], ...]:
+    match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", topology)
+    packages, cores = map(int, match.groups()) if match else (0, 0)
+    if not 1 <= packages * cores <= MAX_CORES:
+        raise click.UsageError(
+            f"--topology takes packages and cores as in 2x8, with 1 to {MAX_CORES:,} cores in all, not {topology!r}"
+        )
+    return tuple(tuple(range(package * cores, (package + 1) * cores)) for package in range(packages))
+
+
+def _print_table(ranks: list[Placed]) -> None:
+    # Imported here because `run` imports this module, and should not wait for Rich.
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for field in Placed._fields:
+        justify_left = field in ("node", "cores")
+        table.add_column(field.replace("_", " "), justify="left" if justify_left else "right", overflow="fold")
+    for rank in ranks:
+        cells = rank._asdict() | {"cores": _ranges(rank.cores) or None}
+        table.add_row(*("-" if cell is None else str(cell) for cell in cells.values()))
+    Console().print(table)
+
+
+def _ranges(cores: Sequence[int]) -> str:
+    runs = ([core for _, core in run] for _, run in groupby(enumerate(cores), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

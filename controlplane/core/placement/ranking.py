@@ -1,0 +1,40 @@
+"""The order in which an app's mapped processes take their ranks."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple
+
+from controlplane.core.placement.binding import Binding
+from controlplane.core.placement.policy import RankBy
+
+
+class Process(NamedTuple):
+    """Mapped and bound, but with no rank yet."""
+
+    node: int
+    object: int
+    binding: Binding
+
+
+def in_rank_order(nodes: Iterable[list[Process]], rank_by: RankBy) -> Iterable[Process]:
+    """`nodes` holds each node's processes in the order placed."""
+    queues = nodes if rank_by in (RankBy.SLOT, RankBy.NODE) else chain.from_iterable(map(_by_object, nodes))
+    return chain.from_iterable(queues if rank_by in (RankBy.SLOT, RankBy.FILL) else _rounds(queues))
+
+
+def _by_object(processes: list[Process]) -> Iterable[list[Process]]:
+    # Every mapping reaches a node's objects in rising order, so they need no sorting.
+    queues = defaultdict(list)
+    for process in processes:
+        queues[process.object].append(process)
+    return queues.values()
+
+
+def _rounds(queues: Iterable[list[Process]]) -> Iterable[list[Process]]:
+    """The first of each queue, then the second of each, and so on."""
+    rounds = defaultdict(list)
+    for queue in queues:
+        for depth, process in enumerate(queue):
+            rounds[depth].append(process)
+    return rounds.values()
