@@ -60,8 +60,8 @@ def _width(host: Host, map_by: MapBy) -> int:
 
 
 def _room(host: Host, oversubscribe: bool) -> int:
-    cap = MAX_RANKS if host.max_slots is None else host.max_slots
-    return max(cap if oversubscribe else min(host.slots, cap), 0)
+    room = MAX_RANKS if oversubscribe else host.slots
+    return max(room if host.max_slots is None else min(room, host.max_slots), 0)
 
 
 def _shortfall(room: int, policy: Policy) -> str:

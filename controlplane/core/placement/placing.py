@@ -1,8 +1,8 @@
 """The three questions that others ask: is this request sound, where do its ranks go, and what does a move change."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import count, filterfalse, islice
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import islice
 
 from controlplane.core.placement.binding import Binder, Binding
 from controlplane.core.placement.mapping import map_apps, map_pins
@@ -26,13 +26,14 @@ def place(hosts: Sequence[Host], request: Request) -> list[Placed]:
         raise PlacementError(f"the node {name} is listed more than once")
 
     apps = _from_file(hosts, policy) if policy.pins else _from_rules(hosts, policy)
-    local_ranks = [count() for _ in hosts]
-    node_ranks = [_unused(host.node_ranks) for host in hosts]
+    next_local_rank, next_node_rank = [0] * len(hosts), [0] * len(hosts)
     ranks: list[Placed] = []
     for app, processes in enumerate(apps):
-        for app_rank, (node, _, (package, cores)) in enumerate(processes):
-            local_rank, node_rank = next(local_ranks[node]), next(node_ranks[node])
-            ranks.append(Placed(len(ranks), hosts[node].name, app, app_rank, local_rank, node_rank, package, cores))
+        for app_rank, (node, _, package, cores) in enumerate(processes):
+            host = hosts[node]
+            local_rank, node_rank = next_local_rank[node], _lowest_unused(host.node_ranks, next_node_rank[node])
+            next_local_rank[node], next_node_rank[node] = local_rank + 1, node_rank + 1
+            ranks.append(Placed(len(ranks), host.name, app, app_rank, local_rank, node_rank, package, cores))
     return ranks
 
 
@@ -47,8 +48,8 @@ def move(placed: Placed, host: Host, job: Iterable[Placed], bind_to: str | None 
     package, cores = _join(host, neighbours, read_binding(bind_to))
     return placed._replace(
         node=host.name,
-        local_rank=next(_unused({other.local_rank for other in neighbours})),
-        node_rank=next(_unused(host.node_ranks | {other.node_rank for other in neighbours})),
+        local_rank=_lowest_unused({other.local_rank for other in neighbours}),
+        node_rank=_lowest_unused(host.node_ranks | {other.node_rank for other in neighbours}),
         package=package,
         cores=cores,
     )
@@ -61,7 +62,7 @@ def _from_rules(hosts: Sequence[Host], policy: Policy) -> Iterator[Iterable[Proc
     for objects in map_apps(hosts, policy):
         binders.update((node, Binder(hosts[node], policy.bind_to)) for node in objects if node not in binders)
         nodes = (
-            [Process(node, target, binder.bind(target if by_package else None)) for target in objects[node]]
+            [(node, target, *binder.bind(target if by_package else None)) for target in objects[node]]
             for node, binder in binders.items()
             if node in objects
         )
@@ -77,7 +78,7 @@ def _from_file(hosts: Sequence[Host], policy: Policy) -> Iterator[Iterable[Proce
         if pin.slot_list:
             _, cores = listed[rank] = binders[node].resolve(pin)
             binders[node].hold(cores)
-    processes = (Process(node, 0, listed.get(rank) or binders[node].bind(None)) for rank, node in enumerate(nodes))
+    processes = ((node, 0, *(listed.get(rank) or binders[node].bind(None))) for rank, node in enumerate(nodes))
     for size in policy.counts:
         yield list(islice(processes, size))
 
@@ -95,5 +96,7 @@ def _join(host: Host, neighbours: list[Placed], bind_to: BindTo) -> Binding:
     return binder.bind(None)
 
 
-def _unused(held: Collection[int]) -> Iterator[int]:
-    return filterfalse(held.__contains__, count())
+def _lowest_unused(held: Container[int], number: int = 0) -> int:
+    while number in held:
+        number += 1
+    return number

@@ -139,6 +139,8 @@ def _read_layout(map_by: MapBy, text: str | None, counts: tuple[int, ...]) -> tu
     if counts.count(0) > 1:
         raise PlacementError(f"the {name} cannot say where one app ends; give -n to every app but one")
     pins = parse_rankfile(text) if map_by is MapBy.RANKFILE else parse_sequence(text)
+    if not pins:
+        raise PlacementError(f"the {name} is empty; it needs a line for each rank")
     # Every app has a rank, so a file with none to spare is refused below as too short.
     spare = max(len(pins) - sum(counts), 1)
     counts = tuple(count or spare for count in counts)

@@ -3,18 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
-from typing import NamedTuple
 
-from controlplane.core.placement.binding import Binding
 from controlplane.core.placement.policy import RankBy
 
-
-class Process(NamedTuple):
-    """Mapped and bound, but with no rank yet."""
-
-    node: int
-    object: int
-    binding: Binding
+# Mapped and bound, but with no rank yet: node, object, package, cores. A plain tuple of numbers, because the garbage
+# collector stops visiting those, whereas it walks named tuples again and again while a large job is placed.
+Process = tuple[int, int, int | None, tuple[int, ...]]
 
 
 def in_rank_order(nodes: Iterable[list[Process]], rank_by: RankBy) -> Iterable[Process]:
@@ -27,7 +21,8 @@ def _by_object(processes: list[Process]) -> Iterable[list[Process]]:
     # Every mapping reaches a node's objects in rising order, so they need no sorting.
     queues = defaultdict(list)
     for process in processes:
-        queues[process.object].append(process)
+        _, target, _, _ = process
+        queues[target].append(process)
     return queues.values()
 
 
