@@ -12,9 +12,9 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from closeranks import exchanges, reductions, supervisor
-from closeranks.errors import Error
+from closeranks.errors import Error, Mismatch
 from closeranks.gang import Gang, sign
-from closeranks.messages.node import Ending
+from closeranks.messages.ending import Ending
 from closeranks.session import RankSession, Session
 from closeranks.trees import Array
 
@@ -41,8 +41,10 @@ def init() -> None:
 
 def _at_exit() -> None:
     # Closeranks' own launcher knows the exit status, and decides by that. This is for `python` under a shell script.
-    if not hasattr(sys, "last_value"):
-        _session.leave()
+    try:
+        conclude(clean=not hasattr(sys, "last_value"))
+    except Mismatch as error:
+        supervisor.die(Ending.MISMATCH, str(error))
 
 
 def conclude(clean: bool) -> None:

@@ -49,7 +49,7 @@ class Checkpoints:
             return version, *self._storer.fetch()
         return 0, None, None
 
-    def save(self, state: object, local: object, lazy: bool) -> None:
+    def save(self, state: object, local: object, lazy: bool, insist: bool = False) -> None:
         gang = self._gang
         if not lazy:
             packed = pack(state), None if local is None else pack(local)
@@ -61,7 +61,7 @@ class Checkpoints:
             gang.enter()
             record, stale_s = gang.member.record, time.monotonic() - self._copied_at
             crowded = gang.size > 1 and record.size - record.setup_size > (record.budget - record.setup_size) // 2
-            wanted = crowded or stale_s > self._size * LAZY_S_PER_BYTE
+            wanted = insist or crowded or stale_s > self._size * LAZY_S_PER_BYTE
             votes = self._tally(gang.gather(_LAZY, self._votes[self._vote() | wanted * _COPY]))
             if votes & _COPY or votes == _DUE:
                 self._commit(_LAZY, pack(state), None if local is None else pack(local))

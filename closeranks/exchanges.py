@@ -11,8 +11,9 @@ import numpy as np
 from closeranks.blocks import EMPTY, Block
 from closeranks.errors import Mismatch
 from closeranks.gang import Gang, sign
-from closeranks.messages.node import Ending
+from closeranks.messages.ending import Ending
 from closeranks.protocol.terms import KEPT, PASSING
+from closeranks.supervisor import die
 from closeranks.trees import pack, unpack
 
 CHUNK_SIZE = 512 << 10
@@ -93,10 +94,10 @@ def _more_rounds(largest: int) -> int:
     return max(0, -(-largest // CHUNK_SIZE) - 1)
 
 
-def _check_own_start(gang: Gang, echo: Incoming, tree: object) -> None:
+def _check_own_start(echo: Incoming, tree: object) -> None:
     """A newcomer that goes on with a parcel which its predecessor began must have the same parcel."""
     if echo.left and not echo.starts(tree):
-        gang.die(Ending.UNRECOVERABLE, "the replacement's data differs from what its predecessor had begun to send")
+        die(Ending.UNRECOVERABLE, "the replacement's data differs from what its predecessor had begun to send")
 
 
 def broadcast(gang: Gang, tree: object, root: int) -> Any:
@@ -113,7 +114,7 @@ def broadcast(gang: Gang, tree: object, root: int) -> Any:
     left = _LABEL.unpack_from(first.view)[0] - (first.size - _LABEL.size)
     while left:
         if incoming and outgoing and not gang.replays(1 if ranks <= 2 else 2):
-            _check_own_start(gang, incoming, tree)
+            _check_own_start(incoming, tree)
             incoming = None
         if ranks <= 2:
             blocks = gang.gather(signature, outgoing.read(gang, CHUNK_SIZE) if outgoing else EMPTY)
@@ -138,7 +139,7 @@ def allgather(gang: Gang, tree: object) -> list[Any]:
     incoming = [_open(block, rounds > 0) for block in firsts]
     for _ in range(rounds):
         if replaying and not gang.replays(1):
-            _check_own_start(gang, incoming[gang.rank], tree)
+            _check_own_start(incoming[gang.rank], tree)
             replaying = False
         for parcel, block in zip(incoming, gang.gather(_ALLGATHER, outgoing.read(gang, CHUNK_SIZE)), strict=True):
             parcel.add(block)
@@ -161,7 +162,7 @@ def _deliver(gang: Gang, signature: bytes, outgoing: dict[int, Outgoing], to: in
         blocks = gang.round(KEPT, signature, sent)
         for rank, arriving in incoming.items():
             if blocks[rank].size != min(CHUNK_SIZE, arriving.left):
-                gang.die(Ending.UNRECOVERABLE, f"the replacement of rank {rank} sent data of another size")
+                die(Ending.UNRECOVERABLE, f"the replacement of rank {rank} sent data of another size")
             arriving.add(blocks[rank])
     return [incoming[rank].tree() if rank in incoming else None for rank in ranks], [label[2] for label in labels]
 

@@ -8,16 +8,19 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from closeranks.blocks import EMPTY, Block
 from closeranks.errors import Error, Mismatch
-from closeranks.messages.node import Ending
+from closeranks.messages.ending import Ending
+from closeranks.messages.rank import AT_END, CALLS, IN_CALL, WAITING
 from closeranks.protocol.member import Member
 from closeranks.protocol.terms import SHARED, Handover, Kind, Status
+from closeranks.supervisor import die
 from closeranks.transports.frames import SIGNATURE_LIMIT
+from closeranks.wording import name_ranks
 
 if TYPE_CHECKING:
     from closeranks.transports.mesh import Mesh
@@ -37,10 +40,6 @@ def sign(call: str) -> bytes:
     return text[: SIGNATURE_LIMIT - 19] + b"..." + hashlib.sha256(text).hexdigest()[:16].encode()
 
 
-def name_ranks(ranks: Sequence[int]) -> str:
-    return f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {', '.join(map(str, ranks))}"
-
-
 class _NoWire:
     def send_round(self, peer: int, turn: int, index: int, signature: bytes, payload: Block, full: bool) -> None:
         raise AssertionError("a world of one has no peers")
@@ -54,10 +53,8 @@ def _take_from_heap(size: int) -> Block:
 
 
 class Gang:
-    def __init__(
-        self, mesh: Mesh | None, drills: Sequence[Sequence[int]], die: Callable[[Ending, str], NoReturn]
-    ) -> None:
-        self.mesh, self.die = mesh, die
+    def __init__(self, mesh: Mesh | None, drills: Sequence[Sequence[int]], progress: memoryview) -> None:
+        self.mesh, self.progress = mesh, progress
         self.member = mesh.member if mesh else Member(0, [0], "", False, 0, _NoWire())
         self.rank, self.size = self.member.rank, self.member.size
         self.take = mesh.arena.take if mesh else _take_from_heap
@@ -84,8 +81,8 @@ class Gang:
         if self.closed:
             raise Error(self.closed)
         if self._drills and (self.version, self.calls) in self._drills:
-            self.die(Ending.DRILL, f"killed on entering call {self.calls} of version {self.version}")
-        self.calls += 1
+            die(Ending.DRILL, f"killed on entering call {self.calls} of version {self.version}")
+        self.progress[CALLS] = self.calls = self.calls + 1
 
     def round(self, kind: Kind, signature: bytes, sent: Sequence[Block]) -> list[Block]:
         """Send each rank its block, and return each rank's block for this one. They are good until the next round."""
@@ -131,7 +128,7 @@ class Gang:
     def check(self) -> None:
         member = self.member
         if member.failure is not None:
-            self.die(Ending.UNRECOVERABLE, member.failure)
+            die(Ending.UNRECOVERABLE, member.failure)
         if self.on_level is not None and member.next >= member.known:
             on_level, self.on_level = self.on_level, None
             on_level()
@@ -170,6 +167,7 @@ class Gang:
 
     def _wait(self, mesh: Mesh, done: Callable[[], bool]) -> None:
         timeout_ms, quiet_since = FIRST_SLEEP_MS, time.monotonic()
+        self.progress[WAITING] = AT_END if self.closed else IN_CALL
         while not done() and self.member.failure is None:
             if mesh.sleep(timeout_ms):
                 timeout_ms, quiet_since = FIRST_SLEEP_MS, time.monotonic()
@@ -177,6 +175,7 @@ class Gang:
             timeout_ms = SLEEP_MS
             if self.departed and time.monotonic() - quiet_since > DEPARTURE_S:
                 self._abandoned(self.departed)
+        self.progress[WAITING] = 0
         if mesh.busy:
             mesh.attention.set()
 

@@ -16,6 +16,7 @@ from closeranks.appends import Appends
 from closeranks.checkpoints import Checkpoints
 from closeranks.gang import Gang, sign
 from closeranks.messages import rank as notes
+from closeranks.messages.ending import Ending
 from closeranks.storing import Storer
 
 _FINALIZE = sign("finalize() or exited")
@@ -25,7 +26,7 @@ class Session:
     """A world of one, as under plain `python`. Nothing is stored."""
 
     def __init__(self) -> None:
-        self.gang = Gang(None, (), supervisor.die)
+        self.gang = Gang(None, (), memoryview(bytearray(notes.PROGRESS_SIZE)).cast("q"))
         self.gang.join()
         self.checkpoints = Checkpoints(self.gang, None, 0)
         self.local_rank = self.attempt = 0
@@ -77,7 +78,7 @@ class RankSession(Session):
         self._metrics_failed = False
         self._storer = Storer(line)
         self._joined = False
-        self.gang = Gang(mesh, launch.drills, supervisor.die)
+        self.gang = Gang(mesh, launch.drills, line.progress)
         self.gang.on_level = lambda: line.send(notes.Level())
         line.listen(self._on_note)
         self.gang.join()
@@ -99,16 +100,22 @@ class RankSession(Session):
 
     def checkpoint(self, state: object, local: object, lazy: bool) -> None:
         self._appends.mark(self.gang.version + 1)
-        self.checkpoints.save(state, local, lazy)
+        if local is not None:
+            self.gang.progress[notes.LOCAL_STATE] = True
+        evicted = self.gang.progress[notes.EVICT]
+        self.checkpoints.save(state, local, lazy, insist=bool(evicted))
         self._on_version()
+        if evicted or (self.gang.progress[notes.EVICT] and not lazy):
+            supervisor.die(Ending.EVICTED, f"left at version {self.gang.version}")
 
     def _on_version(self) -> None:
         self._logged = 0
-        self._line.show_version(self.gang.version)
+        self.gang.progress[notes.VERSION] = self.gang.version
 
     def log(self, values: dict[str, float]) -> None:
         # A replay logs under the same version and position, which is how the control plane knows a repeat.
-        line = f"[{self.gang.rank},{self.attempt},{self.gang.version},{self._logged},{time.time()!r},{json.dumps(values)}]\n"
+        gang = self.gang
+        line = f"[{gang.rank},{self.attempt},{gang.version},{self._logged},{time.time()!r},{json.dumps(values)}]\n"
         self._logged += 1
         try:
             os.write(self._metrics, line.encode())
@@ -129,6 +136,9 @@ class RankSession(Session):
     def _on_note(self, note: notes.Note) -> None:
         if isinstance(note, notes.Release):
             self.gang.release(note.departed)
+        elif isinstance(note, notes.Roster):
+            if self.gang.mesh is not None:
+                self.gang.mesh.fence(note.roster)
         elif isinstance(note, notes.Save):
             threading.Thread(target=self._save, args=(note.with_state,), daemon=True).start()
         else:

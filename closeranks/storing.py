@@ -79,7 +79,7 @@ class Storer:
             path.unlink(missing_ok=True)
             self._line.send(notes.DiskTrouble(f"a checkpoint could not be written: {error.strerror}"))
             return
-        self._line.send(notes.ShardWritten(str(path), snapshot.version, local, list(snapshot.owners)))
+        self._line.send(notes.ShardWritten(str(path), snapshot.version, local, len(snapshot.owners)))
         taken = self.answers.get()
         if isinstance(taken, notes.ShardTaken) and taken.stored:
             self._sent = {sent for sent in self._sent if sent[0] >= snapshot.version - 1} | {(snapshot.version, local)}

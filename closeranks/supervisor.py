@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
-from closeranks.messages.node import Ending
+from closeranks.messages.ending import Ending
 
 
 def supervised() -> bool:
@@ -60,14 +60,11 @@ class Line:
         launch = notes.decode(packet)
         assert isinstance(launch, notes.Launch)
         self.launch = launch
-        self._progress = mmap.mmap(fds[0], notes.PROGRESS.size)
+        self.progress = memoryview(mmap.mmap(fds[0], notes.PROGRESS_SIZE)).cast("q")
         os.close(fds[0])
 
     def send(self, note: notes.Note) -> None:
         self._sock.send(note.encode())
-
-    def show_version(self, version: int) -> None:
-        notes.PROGRESS.pack_into(self._progress, 0, version)
 
     def listen(self, on_note: Callable[[notes.Note], None]) -> None:
         def receive() -> None:

@@ -9,22 +9,13 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 
-ASSIGN_TASK = "closeranks.assign"
+from closeranks.messages.ending import Ending
+from closeranks.messages.job import Place, Program
+
+ORDER_TASK = "closeranks.order"
+ORDERS_KEY, REPORTS_KEY = "orders", "reports"  # after the node's own prefix
 HEARTBEAT_S = 1.0
-
-
-class Ending(str, enum.Enum):
-    CLEAN = "clean"
-    EXIT_CODE = "exit_code"
-    SIGNAL = "signal"
-    EXCEPTION = "exception"
-    GAVE_UP = "gave_up"  # cr.fail, or an error that no retry can mend
-    DRILL = "drill"
-    CANNOT_START = "cannot_start"
-    UNRECOVERABLE = "unrecoverable"
-    DAMAGED_CHECKPOINT = "damaged_checkpoint"
-    NODE_LOST = "node_lost"
-    STOPPED = "stopped"  # on the control plane's order
+SETTINGS_VARIABLE = "CLOSERANKS_NODE_SETTINGS"
 
 
 class Phase(str, enum.Enum):
@@ -36,56 +27,87 @@ class Phase(str, enum.Enum):
     ENDED = "ended"
 
 
-class ProgramKind(str, enum.Enum):
-    BUILT_IN = "built_in"
-    SCRIPT = "script"
-    MODULE = "module"
-    EXECUTABLE = "executable"
+class Demand(str, enum.Enum):
+    """What the control plane wants of a running attempt."""
+
+    RUN = "run"
+    INSPECT = "inspect"  # run on, and report its stack
+    EVICT_AT_CHECKPOINT = "evict_at_checkpoint"
+    KILL_HUNG = "kill_hung"
+    KILL_AS_DRILL = "kill_as_drill"
 
 
 @dataclass(frozen=True)
-class Place:
-    """A folder, with enough to tell whether a node sees that very folder under its path."""
+class NodeSettings:
+    """From the command line to the node's process, through the environment, which other users cannot read."""
 
-    path: str
-    inode: int
+    url: str
+    token: str
+    name: str
+    folder: str
+    slots: int | None = None
+    stretches: bool = False
+    share: tuple[int, int] = (0, 1)  # use the first number's part of the machine, cut into the second number of parts
+    address: str | None = None
+    device_file: str | None = None
+    health_command: str | None = None
+    cache_limit: int = 20 << 30
+    quiet: bool = False
 
 
 @dataclass(frozen=True)
-class Drill:
-    rank: int
-    version: int
-    call: int
-    attempt: int
-
-    def __str__(self) -> str:
-        return f"{self.rank},{self.version},{self.call},{self.attempt}"
+class Device:
+    id: str
+    card: str  # the physical card: `id` itself, unless this is a slice
+    model: str
+    variable: str  # through which a rank is shown its devices
+    handle: str  # what stands for it in that variable
 
 
 @dataclass(frozen=True)
-class Program:
-    kind: ProgramKind
-    target: str  # a built-in's or module's name, a script's path in the snapshot, or an executable
-    args: list[str] = field(default_factory=list)
-    code: str | None = None  # the snapshot's SHA-256
-    python: str | None = None
-    directory: Place | None = None
-    transport: str = "auto"
-    drills: list[Drill] = field(default_factory=list)
-    store_every_s: float = 30.0
-    record_budget: int = 512 << 20
-    grace_s: float = 10.0
+class Machine:
+    id: str
+    packages: list[list[int]]  # the CPU ids of each
+    memory: int
+    hardware: str  # equal on nodes that compute the same bytes
+    devices: list[Device] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Trouble:
+    unhealthy: bool  # or else only degraded
+    cause: str
+    device: str | None = None  # a card or a slice of one; None for the node as a whole
+    lasting: bool = False  # stands until an admin releases the node, whatever later reports say
+
+
+@dataclass(frozen=True)
+class JoinRequest:
+    identity: str  # a secret of the node's own, by which it is known again
+    name: str
+    boot: str
+    slots: int
+    stretches: bool  # takes more ranks than slots, for a job that is larger than the cluster
+    machine: Machine
+
+
+@dataclass(frozen=True)
+class Welcome:
+    name: str
+    token: str
+    redis_url: str
+    key_prefix: str
 
 
 @dataclass(frozen=True)
 class StoredShard:
+    id: int
     rank: int | None  # None for the global state
     sha256: str
 
 
 @dataclass(frozen=True)
 class StoredCheckpoint:
-    id: int
     version: int
     shards: list[StoredShard]
 
@@ -94,22 +116,30 @@ class StoredCheckpoint:
 class AttemptOrder:
     id: int
     rank: int
+    number: int
+    app: int
+    app_rank: int
     local_rank: int
+    node_rank: int
     threads: int
+    cores: list[int]
+    device_variables: dict[str, str]
     newcomer: bool
-    kill: bool  # as a drill
+    moved: bool  # its predecessor ran elsewhere
+    demand: Demand
 
 
 @dataclass(frozen=True)
 class Assignment:
     job: int
-    boot: str  # of the supervisor that it is meant for
     revision: int
     program: Program
     generation: int
     roster: list[int]
-    attempts: list[AttemptOrder]  # any other attempt of this job is to be stopped and, once ended, forgotten
-    awaited: list[int]  # attempts whose ending the control plane has yet to hear of
+    attempts: list[AttemptOrder]
+    stopping: list[int]  # attempts to stop and report as ended. Any other is stopped and forgotten
+    saving: bool  # store the newest checkpoint before stopping them
+    seated: list[int]  # ranks whose files stay on this node
     checkpoint: StoredCheckpoint | None
     departed: list[int] | None  # set once no more replacements will come
     closing: bool  # deliver the job's files and forget it
@@ -119,6 +149,13 @@ class Assignment:
     secret: str
 
 
+@dataclass(frozen=True)
+class Order:
+    boot: str  # of the supervisor that it is meant for
+    assignments: list[Assignment]
+    survey: list[Place] | None  # say from now on which of these you see
+
+
 @dataclass
 class AttemptReport:
     id: int
@@ -126,13 +163,21 @@ class AttemptReport:
     pid: int | None = None
     warm: bool = False
     version: int = 0
+    ending: Ending | None = None  # may come before the process is gone
+    cause: str = ""
+    traceback: str = ""  # or the stack that was asked for
+    has_files: bool = False
+    has_local_state: bool = False
+    # Times by the node's clock
     started_at: float | None = None
     joined_at: float | None = None
     level_at: float | None = None
     ended_at: float | None = None
-    ending: Ending | None = None
-    cause: str = ""
-    traceback: str = ""
+    # Signs of a hang, each set once it has lasted a few seconds
+    stopped_since: float | None = None
+    waiting_since: float | None = None
+    silent_since: float | None = None
+    idle_since: float | None = None
 
 
 @dataclass
@@ -150,30 +195,6 @@ class NodeReport:
     boot: str
     leaving: bool
     jobs: list[JobReport]
-
-
-@dataclass(frozen=True)
-class JoinRequest:
-    identity: str  # a secret of the node's own, by which it is known again
-    name: str
-    boot: str
-    slots: int
-    cores: int
-    stretches: bool  # takes more ranks than slots for a job that is larger than the cluster
-
-
-@dataclass(frozen=True)
-class Welcome:
-    node: int
-    name: str
-    token: str
-    redis_url: str
-    key_prefix: str
-
-
-def orders_key(node_prefix: str) -> str:
-    return f"{node_prefix}orders"
-
-
-def reports_key(node_prefix: str) -> str:
-    return f"{node_prefix}reports"
+    seen: list[tuple[Place, bool]]
+    troubles: list[Trouble]
+    busy_devices: list[str]

@@ -5,14 +5,17 @@ from __future__ import annotations
 import dataclasses
 import json
 import socket
-import struct
 from dataclasses import dataclass
 
 SUPERVISOR_VARIABLE = "CLOSERANKS_SUPERVISOR"
 TICKET_VARIABLE = "CLOSERANKS_TICKET"
 PACKET_LIMIT = 128 << 10
 TEXT_LIMIT = 10_000  # characters; escaped, they still fit a packet
-PROGRESS = struct.Struct("<q")  # the rank's version, in memory that it shares with the supervisor
+# The progress page is memory that a rank shares with its supervisor: one 64-bit integer for each of these.
+VERSION, CALLS, WAITING, LOCAL_STATE, EVICT = range(5)
+PROGRESS_SIZE = 5 * 8
+# WAITING is 0 or one of these. EVICT is the one that the supervisor writes: leave at the next checkpoint.
+IN_CALL, AT_END = 1, 2
 
 _KINDS: dict[str, type[Note]] = {}
 
@@ -85,7 +88,7 @@ class ShardWritten(Note):
     path: str
     version: int
     local: bool
-    owners: list[int]  # the ranks whose local shards complete this checkpoint
+    local_shards: int  # how many complete this checkpoint
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,13 @@ class Save(Note):
     """An orderly stop is coming: store the newest checkpoint, and commit no further one."""
 
     with_state: bool
+
+
+@dataclass(frozen=True)
+class Roster(Note):
+    """Listen to no attempt older than these."""
+
+    roster: list[int]
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Mailbox:
 
 
 class Relay(Route):
-    """Frames as letters, in pieces. A frame with a piece missing is dropped; the regroup after a loss makes up for it."""
+    """Frames as letters, in pieces. A frame with a piece missing is dropped, and sent again in a regroup."""
 
     name = "redis"
 

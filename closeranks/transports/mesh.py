@@ -13,6 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from urllib.parse import urlsplit
 
 from closeranks.blocks import Block
 from closeranks.messages.rank import Launch
@@ -36,7 +37,7 @@ class Mesh:
         self.lanes: list[SharedMemory] = []
         self.links: list[Link] = []  # the sockets that carry rounds
         self.relayed = False
-        self.arrivals: deque[Callable[[], None]] = deque()
+        self.arrivals: deque[Callable[[], object]] = deque()
         self.attention = threading.Event()
         self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._poll = select.poll()
@@ -59,6 +60,11 @@ class Mesh:
         self._send_card(*self.member.peers)
         self._mailbox.start()
         self.member.start()
+
+    def fence(self, roster: list[int]) -> None:
+        for peer in self.member.peers:
+            if roster[peer] > self.member.roster[peer]:
+                self._arrive(self._recognise, peer, roster[peer])
 
     # The protocol's wire
 
@@ -126,7 +132,7 @@ class Mesh:
     def wake(self) -> None:
         os.eventfd_write(self._wake_fd, 1)
 
-    def _arrive(self, handler: Callable[..., None], *arguments: object) -> None:
+    def _arrive(self, handler: Callable[..., object], *arguments: object) -> None:
         self.arrivals.append(partial(handler, *arguments))
         self.wake()
         self.attention.set()
@@ -197,7 +203,9 @@ class Mesh:
     def _connect(self, peer: int) -> None:
         """The lower rank of a pair calls the higher."""
         card = self._cards[peer]
-        address = card.local if card.local and card.node == self._card.node else card.port and (card.host, card.port)
+        # A node on the control plane's machine listens on all its addresses, of which we know the one that Redis has.
+        host = urlsplit(self._launch.redis_url).hostname if card.host in ("0.0.0.0", "::") else card.host
+        address = card.local if card.local and card.node == self._card.node else card.port and (host or "", card.port)
         if not address:
             self._relay(peer)
         elif self.member.rank > peer:

@@ -1,0 +1,89 @@
+"""The REST API from Python. Needs only the standard library."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import os
+import ssl
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+from urllib.parse import urlencode, urlsplit
+
+from closeranks.errors import Error
+
+CA_VARIABLE = "CLOSERANKS_CA_FILE"
+TIMEOUT_S = 300  # the answer to a large upload comes only once it is stored and checksummed
+
+Body = bytes | IO[bytes] | Iterable[bytes]
+
+
+class Unreachable(Error):
+    """No answer came. The request may or may not have taken effect."""
+
+
+class Refused(Error):
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        self.url, self._token = url.rstrip("/"), token
+        self._parts = parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise Error(f"{url!r} is not a control plane's address, which looks like http://host:8470")
+        try:
+            secure = parts.scheme == "https"
+            self._tls = ssl.create_default_context(cafile=os.environ.get(CA_VARIABLE)) if secure else None
+        except OSError as error:
+            raise Error(f"cannot read the certificates in {os.environ[CA_VARIABLE]}: {error}") from None
+
+    def get(self, path: str, **query: object) -> Any:
+        return self.call("GET", path, None, **query)
+
+    def post(self, path: str, content: object = None, **query: object) -> Any:
+        return self.call("POST", path, json.dumps(content or {}).encode(), **query)
+
+    def call(self, method: str, path: str, body: Body | None, **query: object) -> Any:
+        with self.open(method, path, body, **query) as response:
+            return json.loads(response.read() or "null")
+
+    @contextlib.contextmanager
+    def open(self, method: str, path: str, body: Body | None = None, **query: object) -> Iterator[IO[bytes]]:
+        """The response as a stream. `path` is below /api/v1/."""
+        address = self._parts.netloc
+        parameters = urlencode({name: value for name, value in query.items() if value is not None})
+        headers = {"Authorization": f"Bearer {self._token}"}
+        try:
+            connection = (
+                http.client.HTTPSConnection(address, timeout=TIMEOUT_S, context=self._tls, blocksize=1 << 20)
+                if self._tls
+                else http.client.HTTPConnection(address, timeout=TIMEOUT_S, blocksize=1 << 20)
+            )
+        except http.client.InvalidURL as error:
+            raise Error(f"{self.url!r} is not a control plane's address: {error}") from None
+        with contextlib.closing(connection):
+            try:
+                connection.connect()
+            except ssl.SSLCertVerificationError as error:
+                raise Error(f"cannot trust {self.url}: {error.verify_message}. Set {CA_VARIABLE} to its CA.") from None
+            except OSError as error:
+                raise Unreachable(f"cannot reach {self.url}: {error.strerror or error}") from None
+            try:
+                connection.request(method, f"{self._parts.path}/api/v1/{path}?{parameters}", body, headers)
+                response = connection.getresponse()
+                if response.status >= 300:
+                    raise Refused(response.status, _detail(response))
+                yield response
+            except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException) as error:
+                raise Unreachable(f"lost the connection to {self.url}: {error}") from None
+
+
+def _detail(response: http.client.HTTPResponse) -> str:
+    try:
+        return str(json.load(response)["detail"])
+    except (ValueError, KeyError, TypeError):
+        return f"the server answered {response.status} {response.reason}"

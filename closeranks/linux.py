@@ -1,0 +1,22 @@
+"""The process controls that Python's `os` lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_prctl = ctypes.CDLL(None).prctl
+_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+
+
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own parent dies, so that none can slip away."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with(parent: int, signum: int) -> None:
+    """Get `signum` when `parent`, this process's parent, dies. Lasts through exec, but not through fork."""
+    _prctl(_PR_SET_PDEATHSIG, signum, 0, 0, 0)
+    if os.getppid() != parent:
+        os.kill(os.getpid(), signum)

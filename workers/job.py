@@ -1,0 +1,221 @@
+"""A job's part on one node: brings the attempts in line with the newest assignment, and carries their files."""
+
+import asyncio
+import contextlib
+import shutil
+import socket
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from closeranks.errors import Error
+from closeranks.messages import rank as notes
+from closeranks.messages.ending import Ending
+from closeranks.messages.node import Assignment, AttemptReport, JobReport, Phase
+from workers import starting
+from workers.attempt import Attempt
+from workers.cache import Damaged
+from workers.facilities import Facilities
+from workers.spools import Log, Spool
+from workers.uplink import persist
+from workers.warm.request import Started
+from workers.workspace import Workspace
+
+SEND_EVERY_S = 0.2
+REMARKS_LIMIT = 50
+
+
+class Job:
+    def __init__(self, assignment: Assignment, node: Facilities, folder: Path) -> None:
+        self.assignment, self._node = assignment, node
+        self.attempts: dict[int, Attempt] = {}
+        self.closed = False
+        self._notices: list[str] = []
+        self._disk_troubles: list[str] = []
+        self._workspace = space = Workspace(folder, assignment.job, assignment.program, node.uplink, node.cache)
+        self._logs = Spool(folder / "log", f"{space.route}/logs/{space.segment}")
+        self._metrics = Spool(folder / "metrics", f"{space.route}/metrics")
+        self._log = Log(self._logs, assignment.program.env.values(), self._on_disk_trouble)
+        self._prepared: asyncio.Task[None] | None = None
+        self._sending, self._tidying = asyncio.Lock(), asyncio.Lock()
+        self._sender = node.begin(self._keep_sending())
+
+    def report(self) -> JobReport:
+        assignment = self.assignment
+        reports = {id: AttemptReport(id, Phase.ENDED, ending=Ending.STOPPED) for id in assignment.stopping}
+        for id, attempt in self.attempts.items():
+            attempt.note_progress()
+            reports[id] = attempt.report
+        return JobReport(
+            assignment.job, assignment.revision, [*reports.values()], self._notices, self._disk_troubles, self.closed
+        )
+
+    def follow(self, assignment: Assignment) -> None:
+        self.assignment, node = assignment, self._node
+        wanted = {order.id: order for order in assignment.attempts}
+        unwanted = [attempt for id, attempt in self.attempts.items() if id not in wanted]
+        self._stop(unwanted, Ending.STOPPED, "", assignment.saving)
+        for attempt in unwanted:
+            if attempt.ended.is_set() and attempt.order.id not in assignment.stopping:
+                del self.attempts[attempt.order.id]
+        for order in assignment.attempts:
+            if order.id not in self.attempts:
+                self.attempts[order.id] = Attempt(order, node, self._log, assignment.program.grace_s)
+                node.begin(self.attempts[order.id].run(partial(self._spawn, assignment)))
+            node.begin(self.attempts[order.id].obey(order.demand))
+            self._brief(self.attempts[order.id])
+        node.begin(self._tidy())
+
+    def sample(self) -> None:
+        for attempt in self.attempts.values():
+            attempt.sample()
+            with contextlib.suppress(OSError):
+                outputs = self._workspace.rank_folder(attempt.order.rank) / "outputs"
+                attempt.report.has_files = attempt.report.has_files or any(outputs.iterdir())
+
+    async def leave(self) -> None:
+        """The node is stopping. The job's folder stays, for when it is back."""
+        self._stop([*self.attempts.values()], Ending.NODE_LOST, f"{self._node.name} was stopped", True)
+        await self._all_ended()
+        await self._send()
+
+    def _stop(self, attempts: list[Attempt], ending: Ending, cause: str, saving: bool) -> None:
+        # One rank on each node stores the global state, since any other node may be the one that failed.
+        able = [attempt for attempt in attempts if attempt.can_save]
+        for attempt in attempts:
+            save = notes.Save(with_state=attempt is able[0]) if saving and attempt in able else None
+            self._node.begin(attempt.stop(ending, cause, save))
+
+    async def _all_ended(self) -> None:
+        for attempt in list(self.attempts.values()):
+            await attempt.ended.wait()
+
+    async def _spawn(
+        self, assignment: Assignment, attempt: Attempt, fds: list[int]
+    ) -> tuple[Started, asyncio.Future[int], bool]:
+        order = attempt.order
+        # A node that was taken for lost may still have this rank's stale attempt.
+        for other in list(self.attempts.values()):
+            if other.order.rank == order.rank and other.order.number < order.number:
+                await other.ended.wait()
+        if self._prepared is None or (self._prepared.done() and self._prepared.exception()):
+            self._prepared = asyncio.create_task(self._workspace.prepare(resumed=assignment.generation > 0))
+        await asyncio.shield(self._prepared)
+        await self._workspace.receive_rank(order.rank, order.number, order.moved)
+        return await starting.spawn(
+            self._node, self._workspace, assignment, order, attempt.ticket, fds, self._on_notice
+        )
+
+    # What ranks say
+
+    def connect(self, attempt: Attempt, sock: socket.socket) -> bool:
+        launch = starting.launch(self._node, self._workspace, self.assignment, attempt.order, self._metrics.path)
+        if attempt.stopping or not attempt.connect(sock, launch):
+            return False
+        self._brief(attempt)
+        return True
+
+    def _brief(self, attempt: Attempt) -> None:
+        attempt.tell(notes.Roster(self.assignment.roster))
+        if self.assignment.departed is not None:
+            attempt.tell(notes.Release(self.assignment.departed))
+
+    def on_note(self, attempt: Attempt, note: notes.Note) -> None:
+        if isinstance(note, notes.Notice):
+            self._on_notice(note.text)
+        elif isinstance(note, notes.DiskTrouble):
+            self._on_disk_trouble(note.cause)
+        elif isinstance(note, notes.ShardWritten):
+            self._node.begin(self._upload_shard(attempt, note))
+        elif isinstance(note, notes.FetchCheckpoint):
+            self._node.begin(self._fetch_checkpoint(attempt))
+        else:
+            attempt.on_note(note)
+
+    def _on_notice(self, text: str) -> None:
+        self._remark(self._notices, text)
+
+    def _on_disk_trouble(self, cause: str) -> None:
+        self._remark(self._disk_troubles, cause)
+
+    def _remark(self, remarks: list[str], text: str) -> None:
+        if text not in remarks and len(remarks) < REMARKS_LIMIT:
+            remarks.append(text)
+            self._node.changed()
+
+    @contextlib.contextmanager
+    def _delivering(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (Error, OSError) as error:
+            self._on_disk_trouble(f"{what} could not be stored: {error}")
+
+    # Checkpoints
+
+    async def _upload_shard(self, attempt: Attempt, note: notes.ShardWritten) -> None:
+        path, stored = Path(note.path), False
+        with self._delivering("a checkpoint"):
+            await persist(lambda: self._workspace.upload_shard(path, attempt.order.id, note))
+            stored = True
+        path.unlink(missing_ok=True)
+        attempt.tell(notes.ShardTaken(stored))
+
+    async def _fetch_checkpoint(self, attempt: Attempt) -> None:
+        checkpoint = self.assignment.checkpoint
+        if checkpoint is None:
+            return
+        paths = {}
+        try:
+            for shard in checkpoint.shards:
+                if shard.rank in (None, attempt.order.rank):
+                    paths[shard.rank] = str(await self._workspace.fetch(shard.sha256, f"shards/{shard.id}"))
+        except (Error, OSError) as error:
+            ending = Ending.DAMAGED_CHECKPOINT if isinstance(error, Damaged) else Ending.CANNOT_START
+            attempt.end_as(ending, f"cannot load the checkpoint of version {checkpoint.version}: {error}")
+            self._node.changed()
+        else:
+            attempt.tell(notes.CheckpointFetched(paths[None], paths.get(attempt.order.rank)))
+
+    # Logs, metrics and outputs
+
+    async def _keep_sending(self) -> None:
+        while True:
+            await asyncio.sleep(SEND_EVERY_S)
+            await self._send()
+
+    async def _send(self) -> None:
+        async with self._sending:
+            for what, spool in (("the log", self._logs), ("metrics", self._metrics)):
+                with self._delivering(what):
+                    while spool.behind and await persist(partial(spool.send, self._node.uplink.client)):
+                        pass
+
+    async def _tidy(self) -> None:
+        """Deliver the files of ranks that have left this node and, once the job is over, all the rest."""
+        async with self._tidying:
+            if self.closed:
+                return
+            closing, whole = self.assignment.closing, False
+            with self._delivering(f"the outputs in {self._workspace.folder}"):
+                for rank in self._workspace.ranks_held():
+                    for attempt in list(self.attempts.values()):
+                        if attempt.order.rank == rank and rank not in self.assignment.seated:
+                            await attempt.stopped()
+                    if rank not in self.assignment.seated:
+                        await self._workspace.deliver_rank(rank, final=closing)
+                if closing:
+                    await self._all_ended()
+                    await self._workspace.deliver_new_files()
+                whole = True
+            if closing:
+                await self._send()
+                await self._close(remove=whole)
+
+    async def _close(self, remove: bool) -> None:
+        self._sender.cancel()
+        self._log.close()
+        self._workspace.release()
+        if remove:
+            await asyncio.to_thread(shutil.rmtree, self._workspace.folder, ignore_errors=True)
+        self.closed = True
+        self._node.changed()

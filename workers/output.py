@@ -1,0 +1,57 @@
+"""Reads a rank's stdout or stderr, in whole lines."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+from workers.spools import LINE_LIMIT
+
+UNFINISHED_LINE_S = 3  # a prompt or a progress bar is shown after so long
+
+
+class Output:
+    def __init__(self, on_lines: Callable[[str], None]) -> None:
+        self._fd, self.rank_end = os.pipe()
+        self._on_lines = on_lines
+        self._pending, self._pending_since = b"", 0.0
+        self.received = 0
+        os.set_blocking(self._fd, False)
+        asyncio.get_running_loop().add_reader(self._fd, self._read)
+
+    def show_unfinished(self, after_s: float = UNFINISHED_LINE_S) -> None:
+        if self._pending and time.monotonic() - self._pending_since >= after_s:
+            self._emit(self._pending)
+            self._pending = b""
+
+    def drain(self) -> None:
+        """Take what the pipe holds now. A writer that lives on cannot keep this from returning."""
+        for _ in range(16):
+            if not self._read():
+                break
+        self.show_unfinished(0)
+
+    def close(self) -> None:
+        self.drain()
+        asyncio.get_running_loop().remove_reader(self._fd)
+        os.close(self._fd)
+        os.close(self.rank_end)
+
+    def _read(self) -> bool:
+        data = b""
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(self._fd, LINE_LIMIT)
+        self.received += len(data)
+        lines, newline, rest = (self._pending + data).rpartition(b"\n")
+        if newline or not self._pending:
+            self._pending_since = time.monotonic()
+        self._pending = rest
+        if newline:
+            self._emit(lines)
+        if len(rest) >= LINE_LIMIT:
+            self.show_unfinished(0)
+        return bool(data)
+
+    def _emit(self, lines: bytes) -> None:
+        self._on_lines(lines.decode(errors="replace"))

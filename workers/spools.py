@@ -1,0 +1,65 @@
+"""A job's logs and metrics on a node: appended to files at once, and sent on when the control plane is there."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from closeranks.client import Client
+
+LOG_LIMIT = 2 << 30  # for one job on one node
+LINE_LIMIT = 64 << 10
+BATCH_SIZE = 1 << 20
+MASK = "*****"
+SHORTEST_MASKED = 8  # masking a value like "1" would only garble the log
+
+
+class Spool:
+    def __init__(self, path: Path, route: str) -> None:
+        self.path, self._route = path, route
+        self._sent = 0
+        path.touch()
+
+    @property
+    def behind(self) -> bool:
+        return self.path.stat().st_size > self._sent
+
+    def send(self, client: Client) -> bool:
+        """Send some whole lines. Returns whether more may be waiting. The offset makes a repeat harmless."""
+        with self.path.open("rb") as file:
+            file.seek(self._sent)
+            batch = file.read(BATCH_SIZE)
+        lines = batch[: batch.rfind(b"\n") + 1]
+        if lines:
+            client.call("PUT", self._route, lines, offset=self._sent)
+            self._sent += len(lines)
+        return len(batch) == BATCH_SIZE and bool(lines)
+
+
+class Log:
+    """Lines of the form `TIME RANK ATTEMPT STREAM TEXT`."""
+
+    def __init__(self, spool: Spool, secrets: Iterable[str], on_trouble: Callable[[str], None]) -> None:
+        self._file = spool.path.open("ab", buffering=0)
+        self._secrets = sorted((secret for secret in secrets if len(secret) >= SHORTEST_MASKED), key=len, reverse=True)
+        self._on_trouble = on_trouble
+
+    def mask(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    def write(self, rank: int, attempt: int, stream: str, text: str) -> None:
+        if self._file.tell() > LOG_LIMIT:
+            self._on_trouble(f"the log passed its cap of {LOG_LIMIT >> 30} GiB, and the rest of it is missing")
+            return
+        prefix = f"{time.time():.6f} {rank} {attempt} {stream} "
+        lines = self.mask(text).split("\n")
+        if "\r" in text:  # a progress bar: keep what a terminal would be left showing
+            lines = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
+        try:
+            self._file.write((prefix + f"\n{prefix}".join(lines) + "\n").encode(errors="replace"))
+        except OSError as error:
+            self._on_trouble(f"the log could not be written, and some of it is missing: {error.strerror}")
+
+    def close(self) -> None:
+        self._file.close()

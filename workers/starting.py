@@ -1,0 +1,91 @@
+"""From an order to a process, and to what that process is told when it joins."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote, urlencode, urlsplit
+
+from closeranks.client import CA_VARIABLE
+from closeranks.errors import Error
+from closeranks.messages import rank as notes
+from closeranks.messages.job import AppKind
+from closeranks.messages.node import Assignment, AttemptOrder
+from workers import environment
+from workers.facilities import Facilities
+from workers.templates import NoTemplate
+from workers.warm.request import Request, Started
+from workers.workspace import Workspace
+
+
+def own_template(node: Facilities) -> tuple[str, dict[str, str]]:
+    return sys.executable, environment.for_template(os.environ, sys.executable, node.templates.first, node.folder, {})
+
+
+async def spawn(
+    node: Facilities,
+    workspace: Workspace,
+    assignment: Assignment,
+    order: AttemptOrder,
+    ticket: str,
+    fds: list[int],
+    notify: Callable[[str], None],
+) -> tuple[Started, asyncio.Future[int], bool]:
+    """Returns the process, its exit to come, and whether it runs under our launcher."""
+    program = assignment.program
+    app, python = program.apps[order.app], sys.executable
+    if program.python and app.kind is not AppKind.BUILT_IN:
+        if Path(program.python).exists():
+            python = program.python
+        elif program.python_required:
+            raise Error(f"{program.python} does not exist")
+        else:
+            notify(f"{node.name} does not have {program.python}, so ranks there use the node's own Python.")
+    frozen = environment.for_template(os.environ, python, node.templates.first, node.folder, program.env)
+    line = {notes.SUPERVISOR_VARIABLE: node.socket_name, notes.TICKET_VARIABLE: ticket, "PWD": str(workspace.directory)}
+    in_snapshot = workspace.code / app.target
+    request = Request(
+        kind=app.kind.value,
+        target=str(in_snapshot) if app.kind is AppKind.EXECUTABLE and app.target.startswith("./") else app.target,
+        args=[workspace.argument(argument) for argument in app.args],
+        code=str(workspace.code),
+        directory=str(workspace.directory),
+        environment=frozen | environment.for_rank(assignment, order) | line,
+        cores=order.cores,
+    )
+    if app.kind is not AppKind.EXECUTABLE:
+        try:
+            return *await node.templates.fork(python, frozen, request, fds), True
+        except NoTemplate as error:
+            notify(f"{error}. Its ranks start cold.")
+            start = [str(in_snapshot)] if app.kind is AppKind.SCRIPT else ["-m", app.target]
+            request = request._replace(kind=AppKind.EXECUTABLE.value, target=python, args=[*start, *request.args])
+    return *await node.templates.fork(*own_template(node), request, fds), False
+
+
+def launch(
+    node: Facilities, workspace: Workspace, assignment: Assignment, order: AttemptOrder, metrics: Path
+) -> notes.Launch:
+    program, redis = assignment.program, urlsplit(node.uplink.welcome.redis_url)
+    login = f"{quote(assignment.redis_user)}:{quote(assignment.redis_password)}@{redis.netloc.rpartition('@')[2]}"
+    trust = {"ssl_ca_certs": os.environ[CA_VARIABLE]} if redis.scheme == "rediss" and CA_VARIABLE in os.environ else {}
+    return notes.Launch(
+        rank=order.rank,
+        local_rank=order.local_rank,
+        roster=[order.number if rank == order.rank else number for rank, number in enumerate(assignment.roster)],
+        newcomer=order.newcomer,
+        node=node.name,
+        host=node.address,
+        transport=program.transport,
+        redis_url=redis._replace(netloc=login, query=urlencode(trust)).geturl(),
+        key_prefix=assignment.key_prefix,
+        secret=assignment.secret,
+        libraries=str(node.templates.libraries),
+        folder=str(workspace.rank_folder(order.rank)),
+        metrics_path=str(metrics),
+        drills=[[d.version, d.call] for d in program.drills if (d.rank, d.attempt) == (order.rank, order.number)],
+        stored_version=assignment.checkpoint.version if assignment.checkpoint else 0,
+        store_every_s=program.store_every_s,
+        record_budget=program.record_budget,
+    )

@@ -1,0 +1,105 @@
+"""The node's template processes: one for each interpreter and set of variables."""
+
+import asyncio
+import importlib.util
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from closeranks.errors import Error
+from workers.processes import Children
+from workers.warm.request import PACKAGE, THREAD_VARIABLES, Request, Started
+from workers.workloads.options import BUILT_INS
+
+KEPT = 6
+FORK_S = 3
+
+
+class NoTemplate(Error):
+    """The interpreter cannot run our launcher: it is too old, say."""
+
+
+@dataclass
+class Template:
+    pid: int
+    sock: socket.socket
+    ready: asyncio.Task[bytes]
+
+
+class Templates:
+    def __init__(self, folder: Path, children: Children) -> None:
+        self._children = children
+        self._templates: dict[tuple[str, tuple[tuple[str, str], ...]], Template] = {}
+        # What the node supplies to any interpreter. Its own packages come first, so that both sides speak one protocol.
+        # The libraries come last, so that they never replace the user's.
+        self.first, self.libraries = folder / "first", folder / "libraries"
+        _link(self.first, {"closeranks": "closeranks", PACKAGE: "workers.warm"})
+        _link(self.libraries, {"redis": "redis", "threadpoolctl.py": "threadpoolctl"})
+
+    def warm_up(self, python: str, environment: Mapping[str, str]) -> Template:
+        key = python, tuple(sorted(environment.items()))
+        template = self._templates.pop(key, None) or self._start(python, environment)
+        self._templates[key] = template
+        for old in list(self._templates)[:-KEPT]:
+            if self._templates[old].ready.done():
+                self._drop(self._templates[old])
+        return template
+
+    async def fork(
+        self, python: str, environment: Mapping[str, str], request: Request, fds: Sequence[int]
+    ) -> tuple[Started, asyncio.Future[int]]:
+        for _ in range(3):  # a template may have died, or found its packages changed
+            template = self.warm_up(python, environment)
+            if not await asyncio.shield(template.ready):
+                self._drop(template)
+                raise NoTemplate(f"{python} cannot run Closeranks' launcher, which needs Python 3.10 or newer")
+            started = _ask(template.sock, request, fds)
+            if started.pid:
+                return started, self._children.expect(started.pid)
+            self._drop(template)
+        raise Error(f"the template process of {python} does not answer")
+
+    def _start(self, python: str, environment: Mapping[str, str]) -> Template:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        built_ins = [f"workers.workloads.{name}" for name in BUILT_INS if python == sys.executable]
+        code = f"import sys; del sys.path[0]; from {PACKAGE}.template import main; main()"
+        with theirs:
+            pid, _ = self._children.spawn(
+                [python, "-c", code, str(os.getpid()), str(theirs.fileno()), str(self.libraries), *built_ins],
+                env={**environment, **dict.fromkeys(THREAD_VARIABLES, "1")},  # a thread pool does not survive a fork
+                pass_fds=[theirs.fileno()],
+            )
+        ours.setblocking(False)
+        return Template(pid, ours, asyncio.create_task(asyncio.get_running_loop().sock_recv(ours, 16)))
+
+    def _drop(self, template: Template) -> None:
+        self._templates = {key: kept for key, kept in self._templates.items() if kept is not template}
+        self._children.signal_group(template.pid, signal.SIGKILL)
+        template.sock.close()
+
+
+def _ask(sock: socket.socket, request: Request, fds: Sequence[int]) -> Started:
+    """Blocks the event loop for the fork's few milliseconds, so that no new rank can be taken for a stray."""
+    with os.fdopen(os.memfd_create("request"), "w") as file:
+        json.dump(request, file)
+        file.flush()
+        try:
+            sock.settimeout(FORK_S)
+            socket.send_fds(sock, [b"fork"], [file.fileno(), *fds])
+            return Started(*json.loads(sock.recv(64)))
+        except (OSError, ValueError):
+            return Started(0, False)
+
+
+def _link(folder: Path, modules: Mapping[str, str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, module in modules.items():
+        spec = importlib.util.find_spec(module)
+        assert spec and spec.origin
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(Path(spec.origin).parent if spec.submodule_search_locations else spec.origin)

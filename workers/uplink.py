@@ -1,0 +1,110 @@
+"""A node's two lines to the control plane: HTTP for joining and for files, Redis for reports."""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import redis
+
+from closeranks.client import CA_VARIABLE, Client, Refused, Unreachable
+from closeranks.messages.node import REPORTS_KEY, JoinRequest, Welcome
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_S, LAST_RETRY_S = 0.02, 1.0
+REDIS_TIMEOUT_S = 3
+SERVER_ERROR_TRIES = 10
+NOT_YET = 425
+
+
+def redis_tls(url: str) -> dict[str, Any]:
+    if not url.startswith("rediss:"):
+        return {}
+    return {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True, "ssl_ca_certs": os.environ.get(CA_VARIABLE)}
+
+
+async def persist(request: Callable[[], T]) -> T:
+    """Make a request, in a thread, until the control plane is there to answer it."""
+    delay_s, server_errors = FIRST_RETRY_S, 0
+    while True:
+        try:
+            return await asyncio.to_thread(request)
+        except Unreachable:
+            pass
+        except Refused as refusal:
+            server_errors += refusal.status == 500
+            if refusal.status not in (NOT_YET, 500, 502, 503, 504) or server_errors > SERVER_ERROR_TRIES:
+                raise
+        await asyncio.sleep(delay_s)
+        delay_s = min(1.5 * delay_s, LAST_RETRY_S)
+
+
+class Uplink:
+    welcome: Welcome
+    client: Client
+
+    def __init__(self, url: str, join_token: str, request: JoinRequest) -> None:
+        self._url, self._joiner, self._request = url, Client(url, join_token), request
+        self._report = b""
+        self._news = threading.Condition()
+        self.failing = False
+
+    async def join(self) -> None:
+        answer = await persist(lambda: self._joiner.post("node/join", msgspec.to_builtins(self._request)))
+        self.welcome = msgspec.convert(answer, Welcome)
+        self.client = Client(self._url, self.welcome.token)
+
+    def own_address(self) -> str:
+        """The address from which this node reaches Redis, and at which other nodes most likely reach it."""
+        parts = urlsplit(self.welcome.redis_url)
+        family, kind, _, _, address = socket.getaddrinfo(parts.hostname, parts.port or 6379, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)  # only looks up the route
+            return str(probe.getsockname()[0])
+
+    def start_reporting(self) -> None:
+        threading.Thread(target=self._send_reports, name="reports", daemon=True).start()
+
+    def report(self, encoded: bytes) -> None:
+        """Each report replaces the one before, so only the newest is ever waiting."""
+        with self._news:
+            self._report = encoded
+            self._news.notify_all()
+
+    def flush(self, timeout_s: float) -> None:
+        with self._news:
+            self._news.wait_for(lambda: not self._report, timeout_s)
+
+    def _send_reports(self) -> None:
+        url, connection = "", redis.Redis()
+        while True:
+            with self._news:
+                report = self._news.wait_for(lambda: self._report)
+            welcome = self.welcome
+            if welcome.redis_url != url:
+                url = welcome.redis_url
+                timeouts = {"socket_timeout": REDIS_TIMEOUT_S, "socket_connect_timeout": REDIS_TIMEOUT_S}
+                connection = redis.Redis.from_url(url, **timeouts, **redis_tls(url))
+            try:
+                fields: Any = {"report": report, "sent_at": time.time()}
+                connection.xadd(welcome.key_prefix + REPORTS_KEY, fields, maxlen=1, approximate=False)
+            except redis.RedisError as error:
+                if not self.failing:
+                    log.warning("Cannot report to Redis, and will keep trying: %s", error)
+                self.failing = True
+                time.sleep(0.1)
+                continue
+            self.failing = False
+            with self._news:
+                if self._report is report:
+                    self._report = b""
+                    self._news.notify_all()

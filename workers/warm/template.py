@@ -1,0 +1,95 @@
+"""A single-threaded process with the heavy imports done, from which ranks are forked."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from closeranks import linux
+from closeranks.messages.job import AppKind
+
+from . import launcher
+from .request import Request, Started
+from .thaw import Preloaded
+
+LIBRARY = ("numpy", "numpy.random", "closeranks.api")
+SUPPLIED = ("threadpoolctl", "closeranks.transports.mesh", "encodings.idna")
+
+
+def main() -> None:
+    supervisor, fd, libraries, *extra = sys.argv[1:]
+    linux.die_with(int(supervisor), signal.SIGKILL)
+    at_start = set(sys.modules)
+    _try_imports(*LIBRARY, *extra)
+    sys.path.append(libraries)
+    _try_imports(*SUPPLIED)
+    sys.path.remove(libraries)
+    preloaded = Preloaded(at_start)
+    gc.freeze()  # or each rank's first collection, and its exit, would walk and so copy all of these objects
+
+    with socket.socket(fileno=int(fd)) as sock:
+        request, warm, stack_fd = _serve(sock, int(supervisor), preloaded)
+    if request.kind == AppKind.EXECUTABLE:
+        launcher.become(request.target, request.args)
+    if not warm:
+        launcher.start_cold(request, stack_fd)
+    preloaded.thaw(request, lambda: launcher.start_cold(request, stack_fd))
+    launcher.run(request, stack_fd)
+
+
+def _try_imports(*names: str) -> None:
+    for name in names:
+        with contextlib.suppress(Exception):  # a program that needs it gets the error from its own import
+            importlib.import_module(name)
+
+
+def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[Request, bool, int]:
+    """Returns only in a new rank process."""
+    sock.send(b"ready")
+    while True:
+        _, fds, _, _ = socket.recv_fds(sock, 16, 4)
+        if not fds or preloaded.outdated():
+            with contextlib.suppress(OSError):
+                sock.send(json.dumps(Started(0, False)).encode())
+            os._exit(0)
+        request = Request(*json.loads(os.pread(fds[0], os.fstat(fds[0]).st_size, 0)))
+        warm = request.kind != AppKind.EXECUTABLE and not preloaded.hides(launcher.import_root(request))
+        # Forking twice makes the rank a child of the supervisor, which so learns of its death from waitpid.
+        middle = os.fork()
+        if not middle:
+            pid = os.fork()
+            if not pid:
+                _settle_in(request, supervisor, fds)
+                return request, warm, fds[3]
+            sock.send(json.dumps(Started(pid, warm)).encode())
+            os._exit(0)
+        os.waitpid(middle, 0)
+        for fd in fds:
+            os.close(fd)
+
+
+def _settle_in(request: Request, supervisor: int, fds: list[int]) -> None:
+    os.setsid()
+    for fd, standard in ((fds[1], 1), (fds[2], 2)):
+        os.dup2(fd, standard)
+    for fd in fds[:3]:
+        os.close(fd)
+    while os.getppid() not in (supervisor, 1) and Path(f"/proc/{supervisor}").exists():
+        os.sched_yield()
+    linux.die_with(supervisor, signal.SIGKILL)
+    # While the rank lives, its orphans stay below it. So whatever the supervisor inherits belongs to a dead rank.
+    linux.adopt_orphans()
+    with contextlib.suppress(OSError):  # when memory runs out, the kernel should take a rank and not the supervisor
+        Path("/proc/self/oom_score_adj").write_text("500")
+    if request.cores:
+        os.sched_setaffinity(0, request.cores)
+    os.chdir(request.directory)
+    os.environ.clear()
+    os.environ.update(request.environment)

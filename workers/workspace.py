@@ -1,0 +1,170 @@
+"""A job's files on a node.
+
+Below `root`, the submitter's paths are mirrored: the code, the inputs and the working directory each stand where they
+stood there. So relative paths between them keep working on a node that shares no disk.
+"""
+
+import asyncio
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from closeranks import archives
+from closeranks.messages.job import Place, Program
+from closeranks.messages.rank import ShardWritten
+from workers.cache import Cache
+from workers.uplink import Uplink, persist
+
+COPY_LIMIT = 64 << 20  # a larger input is a link to the cache's read-only file
+
+
+def sees(place: Place) -> bool:
+    try:
+        inode = Path(place.path).stat().st_ino
+    except OSError:
+        return False
+    return place.inode in (None, inode)
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file())
+
+
+class Workspace:
+    def __init__(self, folder: Path, job: int, program: Program, uplink: Uplink, cache: Cache) -> None:
+        self.folder, self._program, self._uplink, self._cache = folder, program, uplink, cache
+        self.route = f"node/jobs/{job}"
+        self._root = folder / "root"
+        self.code = self._mirror(program.code_root)
+        self._in_place = program.directory is not None and sees(program.directory)
+        self._copy_of_directory = self._mirror(program.directory.path) if program.directory else self.code
+        self.directory = (
+            Path(program.directory.path) if program.directory and self._in_place else self._copy_of_directory
+        )
+        self._fetched: dict[str, str] = {}
+        self._pinned: list[str] = []
+        self._moving = asyncio.Lock()
+        self._placed = folder / "placed.json"  # what the node itself put below the root, which is not an output
+        (folder / "ranks").mkdir(parents=True, exist_ok=True)
+        marker = folder / "segment"
+        if not marker.exists():
+            marker.write_text(secrets.token_hex(8))
+        self.segment = marker.read_text()
+
+    def _mirror(self, path: str) -> Path:
+        return self._root / path.lstrip("/")
+
+    async def fetch(self, sha256: str, route: str) -> Path:
+        path = await self._cache.get(sha256, f"{self.route}/{route}")
+        self._pinned.append(sha256)
+        return path
+
+    async def prepare(self, resumed: bool) -> None:
+        program, inputs = self._program, {}
+        for given in program.inputs:
+            path = Path(given.place.path)
+            # A program may replace a file beside it, its own checkpoint say, and must then find the new one.
+            here = sees(given.place) or (self._in_place and path.is_relative_to(self.directory) and path.exists())
+            if here or given.sha256 is None:
+                inputs[self._mirror(str(path))] = path, False
+            else:
+                cached = await self.fetch(given.sha256, f"blobs/{given.sha256}")
+                inputs[self._mirror(str(path))] = cached, cached.stat().st_size <= COPY_LIMIT
+                self._fetched[str(path)] = str(self._mirror(str(path)))
+        if not self._placed.exists():
+            snapshot = await self.fetch(program.code, f"blobs/{program.code}") if program.code else None
+            await asyncio.to_thread(self._lay_out, snapshot, inputs)
+            if resumed and not self._in_place:
+                await persist(lambda: self._download(self.directory, None))
+
+    def _lay_out(self, snapshot: Path | None, inputs: dict[Path, tuple[Path, bool]]) -> None:
+        for folder in (self.code, self._copy_of_directory):
+            folder.mkdir(parents=True, exist_ok=True)
+        placed = list(inputs)
+        if snapshot is not None:
+            with snapshot.open("rb") as file:
+                placed += archives.extract(file, self.code)
+        for path, (source, copy) in inputs.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            if copy:
+                shutil.copyfile(source, path)
+            else:
+                path.symlink_to(source)
+        self._placed.write_text(json.dumps({str(path): path.lstat().st_mtime_ns for path in placed}))
+
+    def argument(self, text: str) -> str:
+        """An argument as it must read on this node, where it names a fetched input that it would not find."""
+        option, equals, value = text.rpartition("=") if text.startswith("-") else ("", "", text)
+        if not (self._in_place or value.startswith("/")):
+            return text
+        return option + equals + self._fetched.get(os.path.normpath(self.directory / value), value)
+
+    def upload_shard(self, path: Path, attempt: int, shard: ShardWritten) -> None:
+        with path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            file.seek(0)
+            query = {"version": shard.version, "local": shard.local, "local_shards": shard.local_shards}
+            self._uplink.client.call("PUT", f"{self.route}/shards", file, attempt=attempt, sha256=sha256, **query)
+
+    # A rank's own folder
+
+    def rank_folder(self, rank: int) -> Path:
+        return self.folder / "ranks" / str(rank)
+
+    def ranks_held(self) -> list[int]:
+        return [int(path.name) for path in (self.folder / "ranks").iterdir()]
+
+    async def receive_rank(self, rank: int, attempt: int, moved: bool) -> None:
+        folder = self.rank_folder(rank)
+        async with self._moving:
+            if folder.exists() and not moved:
+                return
+            shutil.rmtree(folder, ignore_errors=True)
+            (folder / "outputs").mkdir(parents=True)
+        if attempt:
+            await persist(lambda: self._download(folder, rank))
+
+    async def deliver_rank(self, rank: int, final: bool) -> None:
+        folder = self.rank_folder(rank)
+        async with self._moving:
+            files = [(str(path.relative_to(folder)), path) for path in _files_below(folder / "outputs")]
+            if files and (ledger := folder / "appends.jsonl").exists():
+                files.append((ledger.name, ledger))
+            if files or not final:  # a successor on another node waits to hear, even that there is nothing
+                await self._upload(files, rank)
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    async def deliver_new_files(self) -> None:
+        """What the program wrote into the copies of its working directory and its code."""
+        if not self._placed.exists():
+            return
+        placed, files = json.loads(self._placed.read_text()), []
+        for path in _files_below(self._root):
+            if placed.get(str(path)) != path.lstat().st_mtime_ns:
+                base = next(
+                    base for base in (self._copy_of_directory, self.code, self._root) if path.is_relative_to(base)
+                )
+                files.append((f"outputs/{path.relative_to(base)}", path))
+        if files:
+            await self._upload(files, None)
+
+    async def _upload(self, files: list[tuple[str, Path]], rank: int | None) -> None:
+        route = f"{self.route}/files"
+        await persist(
+            lambda: self._uplink.client.call("PUT", route, archives.stream(archives.members_of(files)), rank=rank)
+        )
+
+    def _download(self, folder: Path, rank: int | None) -> None:
+        with self._uplink.client.open("GET", f"{self.route}/files", rank=rank) as response:
+            archives.extract(response, folder)
+
+    def release(self) -> None:
+        while self._pinned:
+            self._cache.release(self._pinned.pop())
