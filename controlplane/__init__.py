@@ -1,0 +1,1 @@
+"""The Django project. Importing this package loads no Django, so that client commands start quickly."""

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from closeranks.wording import counted
 from controlplane.core.placement.policy import LAYOUT_NAMES, MapBy, Policy, check_size
-from controlplane.core.placement.terms import MAX_RANKS, Host, NoRoom, counted
+from controlplane.core.placement.terms import MAX_RANKS, Host, NoRoom
 
 
 def map_apps(hosts: Sequence[Host], policy: Policy) -> Iterator[dict[int, list[int]]]:

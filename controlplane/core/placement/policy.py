@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeVar
 
+from closeranks.wording import counted
 from controlplane.core.placement.hostfiles import NUMBER
 from controlplane.core.placement.layouts import Pin, parse_rankfile, parse_sequence
-from controlplane.core.placement.terms import MAX_APPS, MAX_RANKS, PlacementError, Request, counted
+from controlplane.core.placement.terms import MAX_APPS, MAX_RANKS, PlacementError, Request
 
 
 class MapBy(StrEnum):

@@ -54,7 +54,3 @@ class Placed(NamedTuple):
     node_rank: int
     package: int | None = None  # set where the rank is mapped to one package, or bound within one
     cores: tuple[int, ...] = ()  # CPU ids; empty when unbound
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""The REST API: a thin way in to the services."""

@@ -1,0 +1,97 @@
+"""Routes for nodes, users and tokens."""
+
+import time
+
+from django.contrib.auth.models import User
+from django.db.models import Count, FilteredRelation, Q, QuerySet
+from ninja import Body, Router, Status
+
+from closeranks.messages.node import Trouble
+from controlplane.api import schemas
+from controlplane.api.auth import UserRequest
+from controlplane.api.responses import Id, Text, find
+from controlplane.core.placement import PlacementError, check
+from controlplane.core.room import Room
+from controlplane.core.terms import JobState, JobView, Policy
+from controlplane.models import Node, Token
+from controlplane.services import accounts, nodes, views
+from controlplane.services.errors import Refusal
+
+router = Router()
+
+
+def _node(name: str) -> Node:
+    return find(Node.objects.all(), f"node {name}", name=name)
+
+
+@router.get("/nodes", response=list[schemas.NodeOut], tags=["nodes"])
+def list_nodes(request: UserRequest) -> QuerySet[Node]:
+    seated = FilteredRelation("ranks", condition=Q(ranks__seated=True))
+    return (
+        Node.objects.annotate(seated=seated, used=Count("seated"))
+        .select_related("join_token")
+        .prefetch_related("conditions")
+        .order_by("id")
+    )
+
+
+@router.post("/nodes/{name}/drain", response={202: None}, tags=["nodes"])
+def drain(request: UserRequest, name: Text, how: schemas.DrainIn) -> Status[None]:
+    nodes.drain(request.auth, _node(name), how.force)
+    return Status(202, None)
+
+
+@router.post("/nodes/{name}/release", response={202: None}, tags=["nodes"])
+def release(request: UserRequest, name: Text) -> Status[None]:
+    """End a drain or a quarantine, and clear what was reported against the node."""
+    nodes.release(request.auth, _node(name))
+    return Status(202, None)
+
+
+@router.post("/nodes/{name}/troubles", response={202: None}, tags=["nodes"])
+def report_trouble(request: UserRequest, name: Text, trouble: schemas.TroubleIn) -> Status[None]:
+    """Report an unhealthy or degraded device or node. It stands until the node is released."""
+    nodes.report(request.auth, _node(name), Trouble(trouble.unhealthy, trouble.cause, trouble.device, lasting=True))
+    return Status(202, None)
+
+
+@router.post("/plan", response=list[schemas.PlacedOut], tags=["nodes"])
+def plan(request: UserRequest, policy: Body[Policy]) -> list[dict[str, object]]:
+    """Where a job would be placed if the cluster ran nothing else."""
+    fleet = {
+        node.name: views.node_view(node, time.time(), {}, ())
+        for node in Node.objects.order_by("id").prefetch_related("conditions")
+    }
+    try:
+        check(policy.placement)
+        return [seat.placed._asdict() for seat in Room(fleet).launch(JobView(0, JobState.QUEUED, policy)).seats]
+    except PlacementError as error:
+        raise Refusal(422, str(error)) from None
+
+
+@router.get("/users/me", response=schemas.UserOut, tags=["accounts"])
+def me(request: UserRequest) -> User:
+    return request.auth
+
+
+@router.post("/users", response={201: schemas.UserOut}, tags=["accounts"])
+def add_user(request: UserRequest, user: schemas.UserIn) -> Status[User]:
+    return Status(201, accounts.add_user(request.auth, user.name, user.admin))
+
+
+@router.get("/tokens", response=list[schemas.TokenOut], tags=["accounts"])
+def list_tokens(request: UserRequest) -> QuerySet[Token]:
+    return accounts.tokens_of(request.auth).order_by("id")
+
+
+@router.post("/tokens", response={201: schemas.NewToken}, tags=["accounts"])
+def issue_token(request: UserRequest, wish: schemas.TokenIn) -> Status[dict[str, object]]:
+    """An `api` token, a `join` token for nodes, or a one-time `login` token for the page /login/TOKEN."""
+    token, secret = accounts.issue(request.auth, wish.kind, wish.user, wish.label)
+    return Status(201, {"id": token.id, "token": secret})
+
+
+@router.delete("/tokens/{id}", response={204: None}, tags=["accounts"])
+def revoke_token(request: UserRequest, id: Id) -> Status[None]:
+    nodes.revoke(request.auth, id)
+    return Status(204, None)

@@ -1,0 +1,74 @@
+"""The routes that nodes use. A node reaches only the jobs that it has a part in."""
+
+import msgspec
+from django.http import StreamingHttpResponse
+from django.http.request import split_domain_port
+from ninja import Router
+
+from closeranks.messages.node import JoinRequest
+from controlplane.api.auth import JoiningRequest, JoinToken, NodeRequest, NodeToken
+from controlplane.api.responses import Count, Id, Sha256, download, find
+from controlplane.models import Blob, Job, Shard
+from controlplane.services import checkpoints, logs, metrics, nodes, outputs, storing, views
+from controlplane.services.errors import Refusal
+
+router = Router(auth=NodeToken())
+
+
+def _job(request: NodeRequest, id: int) -> Job:
+    wanted = {"assignments__node": request.auth, "assignments__closed": False}
+    return find(Job.objects.all(), f"job {id} on this node", id=id, **wanted)
+
+
+@router.post("/join", auth=JoinToken(), include_in_schema=False)
+def join(request: JoiningRequest) -> object:
+    try:
+        wish = msgspec.json.decode(request.body, type=JoinRequest)
+    except msgspec.DecodeError as error:
+        raise Refusal(422, f"the node and the control plane may be of different releases: {error}") from None
+    return msgspec.to_builtins(nodes.join(request.auth, wish, split_domain_port(request.get_host())[0]))
+
+
+@router.get("/jobs/{id}/blobs/{sha256}", include_in_schema=False)
+def fetch_blob(request: NodeRequest, id: Id, sha256: Sha256) -> StreamingHttpResponse:
+    job = _job(request, id)
+    program = views.program_of(job)
+    own = Blob.objects.filter(
+        owner=job.owner_id, sha256__in=[program.code, *(given.sha256 for given in program.inputs)]
+    )
+    return download(storing.pieces_of(find(own, f"such file in job {id}", sha256=sha256)), sha256)
+
+
+@router.get("/jobs/{id}/shards/{shard}", include_in_schema=False)
+def fetch_shard(request: NodeRequest, id: Id, shard: Count) -> StreamingHttpResponse:
+    found = Shard.objects.filter(id=shard, checkpoint__job=_job(request, id)).first()
+    if found is None:
+        raise Refusal(410, "it is no longer stored")
+    return download(storing.pieces_of(found), found.name)
+
+
+@router.put("/jobs/{id}/shards", include_in_schema=False)
+def take_shard(
+    request: NodeRequest, id: Id, attempt: Count, version: Count, local: bool, local_shards: Id, sha256: Sha256
+) -> None:
+    checkpoints.take_shard(_job(request, id), request.auth, attempt, version, local, local_shards, sha256, request)
+
+
+@router.put("/jobs/{id}/logs/{segment}", include_in_schema=False)
+def take_logs(request: NodeRequest, id: Id, segment: str, offset: Count) -> None:
+    logs.append(_job(request, id), request.auth, segment, offset, request.body)
+
+
+@router.put("/jobs/{id}/metrics", include_in_schema=False)
+def take_metrics(request: NodeRequest, id: Id) -> None:
+    metrics.take(_job(request, id), request.auth, request.body)
+
+
+@router.put("/jobs/{id}/files", include_in_schema=False)
+def take_files(request: NodeRequest, id: Id, rank: Id | None = None) -> None:
+    outputs.take_delivery(_job(request, id), request.auth, rank, request)
+
+
+@router.get("/jobs/{id}/files", include_in_schema=False)
+def fetch_files(request: NodeRequest, id: Id, rank: Id | None = None) -> StreamingHttpResponse:
+    return download(outputs.for_successor(_job(request, id), request.auth, rank), "files.tar")

@@ -1,0 +1,178 @@
+"""Routes for jobs and what they leave behind."""
+
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from django.http import HttpResponse, StreamingHttpResponse
+from ninja import Router, Status
+
+from closeranks import archives
+from controlplane.api import schemas
+from controlplane.api.auth import UserRequest
+from controlplane.api.responses import Count, Id, Limit, Sha256, Text, download, find, page
+from controlplane.core.terms import FaultKind, JobState
+from controlplane.models import Blob, Checkpoint, Event, Fault, Job, Metric
+from controlplane.services import jobs, logs, outputs, storing, views
+from controlplane.services.errors import Refusal
+
+router = Router()
+EVENTS_PER_ANSWER = 1000
+
+
+def _job(id: int) -> Job:
+    return find(Job.objects.select_related("owner"), f"job {id}", id=id)
+
+
+def _events(job: Job, after: int, limit: int) -> QuerySet[Event]:
+    return job.events.filter(id__gt=after).select_related("fault__node").order_by("id")[:limit]
+
+
+def _log_page(found: logs.Page) -> dict[str, Any]:
+    return found._asdict() | {"lines": [line._asdict() for line in found.lines]}
+
+
+@router.get("/jobs", response=list[schemas.JobOut], tags=["jobs"])
+def list_jobs(
+    request: UserRequest, state: JobState | None = None, before: Id | None = None, limit: Limit = 100
+) -> QuerySet[Job]:
+    found = Job.objects.select_related("owner")
+    return page(found.filter(state=state) if state else found, before, limit)
+
+
+@router.post("/jobs", response={201: schemas.JobOut}, tags=["jobs"])
+def submit(request: UserRequest, job: schemas.JobIn) -> Status[Job]:
+    return Status(201, jobs.submit(request.auth, job.name, job.key, job.program, job.policy))
+
+
+@router.get("/jobs/{id}", response=schemas.JobDetail, tags=["jobs"])
+def show(request: UserRequest, id: Id) -> Job:
+    return _job(id)
+
+
+@router.post("/jobs/{id}/cancel", response={202: None}, tags=["jobs"])
+def cancel(request: UserRequest, id: Id) -> Status[None]:
+    jobs.cancel(request.auth, _job(id))
+    return Status(202, None)
+
+
+@router.post("/jobs/{id}/resume", response={202: None}, tags=["jobs"])
+def resume(request: UserRequest, id: Id) -> Status[None]:
+    jobs.resume(request.auth, _job(id))
+    return Status(202, None)
+
+
+@router.post("/jobs/{id}/ranks/{rank}/kill", response={202: None}, tags=["jobs"])
+def kill(request: UserRequest, id: Id, rank: int) -> Status[None]:
+    """Kill a rank's process as a drill, which costs the job no retry."""
+    jobs.kill(request.auth, _job(id), rank)
+    return Status(202, None)
+
+
+@router.get("/jobs/{id}/events", response=list[schemas.EventOut], tags=["jobs"])
+def events(request: UserRequest, id: Id, after: Count = 0, limit: Limit = EVENTS_PER_ANSWER) -> QuerySet[Event]:
+    return _events(_job(id), after, limit)
+
+
+@router.get("/jobs/{id}/logs", response=schemas.LogPage, tags=["jobs"])
+def read_logs(
+    request: UserRequest, id: Id, cursor: str = "", rank: Id | None = None, attempt: Id | None = None
+) -> HttpResponse:
+    return _unchecked(_log_page(logs.read(_job(id), cursor, rank, attempt)))
+
+
+@router.get("/jobs/{id}/progress", response=schemas.Progress, tags=["jobs"])
+def progress(request: UserRequest, id: Id, after: Count = 0, cursor: str = "") -> HttpResponse:
+    """The job, its events after `after` and its log after `cursor`. Once it has ended, go on until no more come."""
+    job = _job(id)  # first, so that an ended job comes with all that it left
+    news = [schemas.EventOut.from_orm(it).dict() for it in _events(job, after, EVENTS_PER_ANSWER)]
+    return _unchecked(
+        {"job": schemas.JobOut.from_orm(job).dict(), "events": news, "log": _log_page(logs.read(job, cursor))}
+    )
+
+
+def _unchecked(content: object) -> HttpResponse:
+    """Checking each log line against its schema would take ten times as long as reading it."""
+    return HttpResponse(msgspec.json.encode(content), content_type="application/json")
+
+
+@router.get("/jobs/{id}/metrics", response=list[schemas.MetricOut], tags=["jobs"])
+def metrics(
+    request: UserRequest,
+    id: Id,
+    name: Text | None = None,
+    rank: Id | None = None,
+    offset: Id = 0,
+    limit: Limit = 10_000,
+) -> QuerySet[Metric]:
+    filters = {field: value for field, value in (("name", name), ("rank", rank)) if value is not None}
+    return _job(id).metrics.filter(**filters).order_by("name", "rank", "version", "position")[offset : offset + limit]
+
+
+@router.get("/jobs/{id}/outputs", response=list[schemas.FileOut], tags=["files"])
+def list_outputs(request: UserRequest, id: Id) -> list[dict[str, object]]:
+    return [{"name": name, "size": it.size, "sha256": it.sha256} for name, it in outputs.merged(_job(id)).items()]
+
+
+@router.get("/jobs/{id}/outputs.tar", tags=["files"])
+def download_outputs(request: UserRequest, id: Id) -> StreamingHttpResponse:
+    return download(outputs.as_tar(outputs.merged(_job(id))), f"job-{id}-outputs.tar")
+
+
+@router.get("/jobs/{id}/outputs/{path:name}", tags=["files"])
+def download_output(request: UserRequest, id: Id, name: str) -> StreamingHttpResponse:
+    file = outputs.merged(_job(id)).get(name)
+    if file is None:
+        raise Refusal(404, f"job {id} has no output {name}")
+    return download(outputs.content_of(file), name.rpartition("/")[2])
+
+
+@router.get("/jobs/{id}/code.tar", tags=["files"])
+def download_code(request: UserRequest, id: Id) -> StreamingHttpResponse:
+    job = _job(id)
+    jobs.require_control(request.auth, job)
+    blob = find(Blob.objects.all(), f"code in job {id}", owner=job.owner, sha256=views.program_of(job).code or "")
+    return download(storing.pieces_of(blob), f"job-{id}-code.tar")
+
+
+@router.get("/blobs/{sha256}", response=schemas.FileOut, tags=["files"])
+def find_blob(request: UserRequest, sha256: Sha256) -> dict[str, object]:
+    blob = find(Blob.objects.all(), "such upload of yours", owner=request.auth, sha256=sha256)
+    return {"name": sha256, "size": blob.size, "sha256": sha256}
+
+
+@router.put("/blobs/{sha256}", response={204: None}, tags=["files"])
+def upload_blob(request: UserRequest, sha256: Sha256) -> Status[None]:
+    """The body is an input file, or a tar archive of code."""
+    storing.store_blob(request.auth, sha256, request)
+    return Status(204, None)
+
+
+@router.get("/faults", response=list[schemas.FaultOut], tags=["faults"])
+def list_faults(
+    request: UserRequest,
+    job: Id | None = None,
+    node: Text | None = None,
+    kind: FaultKind | None = None,
+    before: Id | None = None,
+    limit: Limit = 100,
+) -> QuerySet[Fault]:
+    wanted = (("job", None if job is None else _job(job)), ("node__name", node), ("kind", kind))
+    found = Fault.objects.filter(**{field: value for field, value in wanted if value is not None})
+    return page(found.select_related("node"), before, limit)
+
+
+@router.get("/checkpoints", response=list[schemas.CheckpointOut], tags=["files"])
+def list_checkpoints(
+    request: UserRequest, job: Id | None = None, before: Id | None = None, limit: Limit = 100
+) -> QuerySet[Checkpoint]:
+    found = Checkpoint.objects.exclude(stored_at=None).prefetch_related("shards")
+    return page(found if job is None else found.filter(job=_job(job)), before, limit)
+
+
+@router.get("/checkpoints/{id}.tar", tags=["files"])
+def download_checkpoint(request: UserRequest, id: Id) -> StreamingHttpResponse:
+    checkpoint = find(Checkpoint.objects.exclude(stored_at=None), f"checkpoint {id}", id=id)
+    shards = list(checkpoint.shards.all())
+    members = (archives.Member(shard.name, shard.size, False, storing.pieces_of(shard)) for shard in shards)
+    return download(archives.stream(members), f"job-{checkpoint.job_id}-version-{checkpoint.version}.tar")

@@ -1,0 +1,285 @@
+"""What the API takes and gives."""
+
+import math
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+from django.db.models import Prefetch, QuerySet
+from ninja import Schema
+from pydantic import ConfigDict, Field
+
+from closeranks.messages.job import Program
+from closeranks.messages.node import Machine
+from controlplane import models
+from controlplane.api.responses import Text
+from controlplane.core import faults, quarantine
+from controlplane.core.terms import Action, Drain, FaultKind, JobState, NodeState, Policy
+from controlplane.services import accounts, jobs, views
+
+MASK = "*****"
+
+
+class Strict(Schema):
+    model_config = ConfigDict(extra="forbid")
+
+
+class JobIn(Strict):
+    program: Program
+    policy: Policy
+    name: Text = ""
+    key: Text = Field("", max_length=100, description="A second submit with the same key returns the first job.")
+
+
+class FaultOut(Schema):
+    id: int
+    job: int | None = Field(validation_alias="job_id")
+    node: str | None
+    device: str | None
+    kind: FaultKind
+    cause: str
+    ranks: list[int]
+    action: Action
+    why: str
+    story: str
+    traceback: str
+    began_at: datetime
+    detect_s: float
+    recover_s: float | None
+
+    @staticmethod
+    def resolve_node(fault: models.Fault) -> str | None:
+        return fault.node.name if fault.node else None
+
+    @staticmethod
+    def resolve_device(fault: models.Fault) -> str | None:
+        return fault.device or None
+
+    @staticmethod
+    def resolve_story(fault: models.Fault) -> str:
+        return faults.story(views.fault_view(fault, {fault.node.id: fault.node.name} if fault.node else {}))
+
+
+class AttemptOut(Schema):
+    number: int
+    generation: int
+    node: str = Field(validation_alias="node.name")
+    phase: str
+    pid: int | None
+    warm: bool
+    ending: str
+    cause: str
+    traceback: str
+    ordered_at: datetime
+    started_at: datetime | None
+    level_at: datetime | None
+    ended_at: datetime | None
+
+
+class RankOut(Schema):
+    rank: int = Field(validation_alias="number")
+    node: str = Field(validation_alias="node.name")
+    app: int
+    app_rank: int
+    local_rank: int
+    node_rank: int
+    threads: int
+    cores: list[int]
+    devices: list[str]
+    attempts: list[AttemptOut]
+
+
+class JobOut(Schema):
+    id: int
+    name: str
+    owner: str = Field(validation_alias="owner.username")
+    command: str
+    state: JobState
+    reason: str = Field(description="What it waits for or, once it is over, why it ended.")
+    size: int
+    generation: int
+    version: int
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @staticmethod
+    def resolve_command(job: models.Job) -> str:
+        return jobs.command_line(views.program_of(job))
+
+    @staticmethod
+    def resolve_state(job: models.Job) -> str:
+        return JobState.QUEUED if job.resume_requested else job.state
+
+    @staticmethod
+    def resolve_reason(job: models.Job) -> str:
+        return "Waiting to be resumed." if job.resume_requested else job.waiting_for or job.reason
+
+
+class JobDetail(JobOut):
+    program: Program
+    policy: Policy
+    cause: FaultOut | None = Field(description="The fault that a failed job ended with.")
+    ranks: list[RankOut]
+    faults: list[FaultOut]
+
+    @staticmethod
+    def resolve_program(job: models.Job) -> Program:
+        return msgspec.convert(job.program | {"env": dict.fromkeys(job.program["env"], MASK)}, Program)
+
+    @staticmethod
+    def resolve_policy(job: models.Job) -> Policy:
+        return views.policy_of(job)
+
+    @staticmethod
+    def resolve_ranks(job: models.Job) -> QuerySet[models.Rank]:
+        attempts = Prefetch("attempts", models.Attempt.objects.select_related("node").order_by("number"))
+        return (
+            job.ranks.filter(number__lt=job.size).select_related("node").prefetch_related(attempts).order_by("number")
+        )
+
+    @staticmethod
+    def resolve_faults(job: models.Job) -> QuerySet[models.Fault]:
+        return job.faults.select_related("node").order_by("id")
+
+
+class EventOut(Schema):
+    id: int
+    kind: str
+    text: str
+    at: datetime
+    fault: FaultOut | None
+
+
+class LineOut(Schema):
+    at: float
+    rank: int
+    attempt: int
+    stream: Literal["out", "err", "trace"]
+    text: str
+
+
+class LogPage(Schema):
+    lines: list[LineOut]
+    cursor: str
+    more: bool
+
+
+class Progress(Schema):
+    job: JobOut
+    events: list[EventOut]
+    log: LogPage
+
+
+class MetricOut(Schema):
+    name: str
+    rank: int
+    version: int
+    position: int
+    value: float | Literal["NaN", "Infinity", "-Infinity"]
+    at: float
+
+    @staticmethod
+    def resolve_value(metric: models.Metric) -> float | str:
+        value = metric.value
+        return "NaN" if value is None else value if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+class FileOut(Schema):
+    name: str
+    size: int
+    sha256: str
+
+
+class CheckpointOut(Schema):
+    id: int
+    job: int = Field(validation_alias="job_id")
+    generation: int
+    version: int
+    stored_at: datetime
+    damaged: bool
+    shards: list[FileOut]
+
+
+class ConditionOut(Schema):
+    unhealthy: bool
+    card: str
+    cause: str
+    since: datetime
+
+
+class NodeOut(Schema):
+    name: str
+    state: NodeState
+    since: datetime
+    joined_at: datetime
+    local: bool = Field(description="Whether it is one of the home's own.")
+    slots: int
+    used: int
+    drain: Drain
+    quarantined_until: datetime | None
+    conditions: list[ConditionOut]
+    machine: Machine
+
+    @staticmethod
+    def resolve_local(node: models.Node) -> bool:
+        return accounts.is_homes_own(node.join_token)
+
+    @staticmethod
+    def resolve_quarantined_until(node: models.Node) -> datetime | None:
+        until = views.moment(quarantine.until(node.strikes))
+        return until if until > datetime.now(UTC) else None
+
+    @staticmethod
+    def resolve_machine(node: models.Node) -> Machine:
+        return views.machine_of(node)
+
+
+class DrainIn(Strict):
+    force: bool = Field(False, description="Move ranks at once, and not at their next checkpoint.")
+
+
+class TroubleIn(Strict):
+    cause: Text = Field(min_length=1)
+    unhealthy: bool = Field(True, description="False for a node or device that is only degraded.")
+    device: Text | None = Field(None, description="A card or a slice of one. Leave it out for the whole node.")
+
+
+class PlacedOut(Schema):
+    rank: int
+    node: str
+    app: int
+    app_rank: int
+    local_rank: int
+    node_rank: int
+    package: int | None
+    cores: list[int]
+
+
+class TokenIn(Strict):
+    kind: models.Token.Kind = models.Token.Kind.API
+    user: Text | None = None
+    label: Text = Field("", max_length=100)
+
+
+class TokenOut(Schema):
+    id: int
+    kind: str
+    user: str = Field(validation_alias="user.username")
+    label: str
+    created_at: datetime
+
+
+class NewToken(Schema):
+    id: int
+    token: str
+
+
+class UserIn(Strict):
+    name: Text
+    admin: bool = False
+
+
+class UserOut(Schema):
+    name: str = Field(validation_alias="username")
+    admin: bool = Field(validation_alias="is_superuser")

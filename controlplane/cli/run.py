@@ -1,0 +1,236 @@
+"""`closeranks run`: submits a program and follows it."""
+
+import os
+import re
+import secrets
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from closeranks.client import Unreachable
+from closeranks.messages.job import AppKind, Drill, Place, Program, Transport
+from controlplane.cli import programs
+from controlplane.cli.connect import Connection, connect
+from controlplane.cli.follow import Follower, say
+from controlplane.cli.plan import make_request, placement_options
+
+_SECONDS = click.FloatRange(0)
+
+
+def _read_drills(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Drill]:
+    for text in given:
+        if not re.fullmatch(r"[0-9]{1,15}(, ?[0-9]{1,15}){3}", text):
+            raise click.BadParameter(f"{text!r} is not RANK,VERSION,CALL,ATTEMPT, as in 1,2,0,0")
+    return [Drill(*map(int, text.split(","))) for text in given]
+
+
+def _read_variables(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    variables = {}
+    for name, equals, value in (text.partition("=") for text in given):
+        if not equals and name not in os.environ:
+            raise click.BadParameter(f"{name} is not set here, so give it as {name}=VALUE")
+        variables[name] = value if equals else os.environ[name]
+    return variables
+
+
+def _read_count(text: str | None) -> tuple[int | None, int]:
+    """The fewest ranks, if that is given, and the most. Without -n the most is 0, for all slots that are free."""
+    found = re.fullmatch(r"(?:([1-9][0-9]{0,8}):)?([1-9][0-9]{0,8})", text or "")
+    if text is not None and not found:
+        raise click.UsageError(f"-n takes a number of ranks from 1, or MIN:MAX, not {text!r}")
+    return (int(found[1]) if found[1] else None, int(found[2])) if found else (None, 0)
+
+
+def _interpreter(given: str | None) -> str | None:
+    if given is not None:
+        found = given if "/" in given else shutil.which(given)
+        if found is None:
+            raise click.UsageError(f"--python {given}: no such command. Give its path on the nodes.")
+        path = programs.absolute(found)
+        return str(path / "bin" / "python" if path.is_dir() else path)
+    active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    return next((str(python) for it in active if (python := programs.absolute(it) / "bin" / "python").exists()), None)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-n", "count", metavar="N|MIN:MAX", help="The number of ranks. The default is all slots that are free.")
+@click.option("-m", "module", is_flag=True, help="PROGRAM is a module, as in `python -m`.")
+@click.option("--output", type=click.Path(file_okay=False, path_type=Path), help="Fetch the outputs here at the end.")
+@click.option("--detach", is_flag=True, help="Print the job's id, and do not follow it.")
+@click.option("--name", default="", help="For lists. The default is the program's.")
+@click.option(
+    "--retries",
+    type=click.IntRange(0),
+    default=3,
+    show_default=True,
+    help="Faults of the process to bear between two checkpoints.",
+)
+@click.option(
+    "--kill",
+    "drills",
+    metavar="RANK,VERSION,CALL,ATTEMPT",
+    multiple=True,
+    callback=_read_drills,
+    help="A drill: that attempt dies on entering that call. Repeatable.",
+)
+@click.option("--python", metavar="PATH", help="The ranks' interpreter. The default is the active environment's.")
+@click.option(
+    "--env",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    callback=_read_variables,
+    help="A variable for the ranks. Its value is masked.",
+)
+@click.option(
+    "--input",
+    "inputs",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="A file or folder that nodes fetch unless they see it.",
+)
+@click.option(
+    "--needs", metavar="PATH", multiple=True, help="Run only on nodes that have this path. Nothing is copied."
+)
+@click.option(
+    "--code",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder to snapshot. The default is the script's own.",
+)
+@placement_options
+@click.option(
+    "--devices-per-rank", type=click.IntRange(0), help="The default is 1 on a node that has any, and 0 for built-ins."
+)
+@click.option("--priority", type=int, default=0, help="Higher goes first. The default is 0.")
+@click.option("--preemptible", is_flag=True, help="Give way, at a checkpoint, to jobs of a higher priority.")
+@click.option(
+    "--on-subhealth",
+    type=click.Choice(["ignore", "grace", "force"]),
+    default="ignore",
+    show_default=True,
+    help="On a degraded node: stay, move at the next checkpoint, or move at once.",
+)
+@click.option(
+    "--hang-timeout",
+    "hang_timeout_s",
+    type=click.FloatRange(1),
+    metavar="SECONDS",
+    help="Replace even a busy rank that is awaited, or a job that is silent, for this long.",
+)
+@click.option(
+    "--grace",
+    "grace_s",
+    type=_SECONDS,
+    metavar="SECONDS",
+    default=Program.grace_s,
+    show_default=True,
+    help="Between SIGTERM and SIGKILL.",
+)
+@click.option(
+    "--transport",
+    type=click.Choice(get_args(Transport)),
+    default=Program.transport,
+    show_default=True,
+    help="What carries the collectives.",
+)
+@click.option(
+    "--store-every",
+    "store_every_s",
+    type=_SECONDS,
+    metavar="SECONDS",
+    default=Program.store_every_s,
+    show_default=True,
+    help="How often a checkpoint is stored.",
+)
+@click.option(
+    "--record-budget",
+    type=click.IntRange(0),
+    metavar="MIB",
+    default=Program.record_budget >> 20,
+    show_default=True,
+    help="A rank's memory for the calls since the last checkpoint.",
+)
+@click.argument("words", metavar="PROGRAM [ARGS]... [: -n N PROGRAM [ARGS]...]...", nargs=-1, type=click.UNPROCESSED)
+def run(
+    words: tuple[str, ...], count: str | None, module: bool, output: Path | None, detach: bool, **options: Any
+) -> int:
+    """Run PROGRAM on N ranks: a built-in, a script, a module or any executable. Exits 0 only if the job succeeds.
+
+    Options stand before the program. Ctrl-C cancels the job; a closed terminal does not.
+
+    \b
+      closeranks run -n 4 --output out kmeans points.csv -k 15
+      closeranks run -n 4 --kill 1,2,0,0 train.py --rate 0.1
+    """
+    if detach and output:
+        raise click.UsageError(
+            "--output waits for the job. With --detach, fetch the outputs with `closeranks download`."
+        )
+    first, *others = programs.split_apps(words) or [[]]
+    if not first:
+        raise click.UsageError("name a program to run, after the options")
+    fewest, most = _read_count(count)
+    counts, commands = [most], [programs.read_command(["-m"] * module + first)]
+    for app in others:
+        counted = app[0] == "-n" and len(app) > 2
+        counts.append(_read_count(app[1])[1] if counted else 0)
+        commands.append(programs.read_command(app[2:] if counted else app))
+    request = make_request(counts, *(options.pop(name) for name in ("map_by", "rank_by", "bind_to", "oversubscribe")))
+    policy = {
+        name: options.pop(name)
+        for name in ("retries", "devices_per_rank", "priority", "preemptible", "on_subhealth", "hang_timeout_s")
+    }
+    if output:
+        output.mkdir(parents=True, exist_ok=True)  # fails now, and not after the job
+    connection, job = _submit(commands, policy | {"placement": asdict(request), "min_ranks": fewest}, output, **options)
+    if detach:
+        print(job)
+        return 0
+    say(f"Job {job} is at {connection.client.url}/jobs/{job} (control plane: {connection.origin}).")
+    return Follower(connection, job).to_the_end(output)
+
+
+def _submit(
+    commands: list[programs.Command],
+    policy: dict[str, Any],
+    output: Path | None,
+    name: str,
+    python: str | None,
+    inputs: tuple[Path, ...],
+    needs: tuple[str, ...],
+    code: Path | None,
+    record_budget: int,
+    **settings: Any,
+) -> tuple[Connection, int]:
+    needed, root = [programs.absolute(path) for path in needs], programs.code_root(commands, code)
+    files = programs.find_inputs(commands, inputs, needed)
+    packed = root and programs.pack_code(
+        root, commands, [*files, *needed, *([programs.absolute(output)] if output else [])]
+    )
+    built_in = all(command.kind is AppKind.BUILT_IN for command in commands)
+    interpreter, key = None if built_in else _interpreter(python), secrets.token_hex(16)
+
+    def submit_to(connection: Connection) -> tuple[Connection, int]:
+        client, one_machine = connection.client, bool(connection.running and connection.running.private)
+        program = Program(
+            apps=[programs.app_of(command, root) for command in commands],
+            code=programs.upload(client, packed) if packed else None,
+            code_root=str(root or Path.cwd()),
+            directory=Place(str(Path.cwd()), Path.cwd().stat().st_ino),
+            inputs=[programs.upload_input(client, path, one_machine) for path in files],
+            needs=[str(path) for path in needed],
+            python=interpreter,
+            python_required=python is not None,
+            record_budget=record_budget << 20,
+            **settings,
+        )
+        return connection, client.post(
+            "jobs", {"name": name, "key": key, "program": asdict(program), "policy": policy}
+        )["id"]
+
+    try:
+        return submit_to(connect())
+    except Unreachable:  # a background control plane may just have left; the key keeps the job from being made twice
+        return submit_to(connect())

@@ -1,0 +1,49 @@
+"""Lists on the terminal."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from closeranks.wording import duration_text
+
+Row = Mapping[str, Any]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def age(at: str) -> str:
+    return duration_text(max(1, round((datetime.now(UTC) - datetime.fromisoformat(at)).total_seconds()))) + " ago"
+
+
+def printable(text: str) -> str:
+    """What other users and programs wrote must not steer this terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def show_json(content: object) -> None:
+    print(json.dumps(content, indent=2))
+
+
+def show_rows(rows: Sequence[Row], columns: Mapping[str, Any], as_json: bool = False, if_none: str = "") -> None:
+    """Each column is a key of the rows, or a function of one."""
+    if as_json:
+        show_json(rows)
+        return
+    if not rows:
+        print(if_none)
+        return
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def cell(row: Row, source: str | Callable[[Row], object]) -> Text:
+        value = source(row) if callable(source) else row[source]
+        return Text("-" if value in (None, "") else printable(str(value)))
+
+    table = Table(*(Column(title, overflow="fold") for title in columns), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(cell(row, source) for source in columns.values()))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)

@@ -1,0 +1,200 @@
+"""A job's next steps, from its own state and its nodes'. Finding seats is left to the queue.
+
+`advance` is called again after its steps are applied, until it has none.
+"""
+
+from collections.abc import Mapping
+
+from closeranks.messages.ending import Ending
+from closeranks.messages.node import Demand, Phase
+from closeranks.wording import counted, name_ranks
+from controlplane.core import faults, hangs
+from controlplane.core.steps import (
+    Ask,
+    Blame,
+    Close,
+    Conclude,
+    End,
+    Explain,
+    Recovered,
+    Release,
+    Resume,
+    Start,
+    Step,
+    Unseat,
+    WriteOff,
+)
+from controlplane.core.terms import (
+    ENDED_STATES,
+    Action,
+    Drain,
+    FaultKind,
+    FaultView,
+    Grounds,
+    JobState,
+    JobView,
+    NodeState,
+    NodeView,
+    RankView,
+)
+
+# A program without the library cannot be fenced: on a node that is only cut off, it would run and write twice.
+NODE_PATIENCE_S = 60
+CHECKPOINT_PATIENCE_S = 600  # for a rank that is to leave at its next checkpoint
+
+Nodes = Mapping[str, NodeView]
+
+
+def advance(job: JobView, nodes: Nodes, now: float) -> list[Step]:
+    if job.state in ENDED_STATES:
+        return [Resume()] if job.resume_requested else []
+    if written_off := _write_offs(job, nodes, now):
+        return written_off
+    if job.state is JobState.STOPPING:
+        return _wind_up(job, nodes, now)
+    if job.cancel_requested:
+        return [Conclude(JobState.CANCELLED, "Cancelled on request.")]
+    if job.state is not JobState.RUNNING:
+        return _clear_seats(job)
+    return (
+        _first_fault(job, nodes, now)
+        or _replacements(job, nodes)
+        or _recoveries(job, nodes, now)
+        or _finish(job)
+        or [Ask(rank.number, Demand.KILL_AS_DRILL) for rank in job.ranks if _to_be_killed(rank)]
+        or _vigil(job, nodes, now)
+    )
+
+
+def _to_be_killed(rank: RankView) -> bool:
+    return rank.attempt.alive and rank.attempt.kill_requested and rank.attempt.demand is not Demand.KILL_AS_DRILL
+
+
+def _running_on(job: JobView) -> dict[str, list[RankView]]:
+    by_node: dict[str, list[RankView]] = {}
+    for rank in job.ranks:
+        if rank.attempt.phase is not Phase.ENDED:
+            by_node.setdefault(rank.attempt.node, []).append(rank)
+    return by_node
+
+
+def _write_offs(job: JobView, nodes: Nodes, now: float) -> list[Step]:
+    steps: list[Step] = []
+    for name, ranks in _running_on(job).items():
+        node, numbers = nodes[name], tuple(rank.number for rank in ranks)
+        fenced = job.uses_library or all(rank.attempt.phase is Phase.ORDERED for rank in ranks)
+        if ranks[0].attempt.boot != node.boot:
+            steps.append(WriteOff(numbers, f"{name} was restarted", now))
+        elif node.state is NodeState.LOST and (fenced or now - node.since >= NODE_PATIENCE_S):
+            steps.append(WriteOff(numbers, f"{name} has stopped sending heartbeats", node.since))
+    return steps
+
+
+def _first_fault(job: JobView, nodes: Nodes, now: float) -> list[Step]:
+    """One fault at a time, the earliest first: what it decides may make the later ones mere consequences."""
+    found = []
+    for rank in job.ranks:
+        attempt = rank.attempt
+        # A hung process still has to give its stack.
+        judged_later = attempt.ending is Ending.HANG and attempt.phase is not Phase.ENDED
+        if not attempt.authorised or attempt.ending is Ending.CLEAN or judged_later:
+            continue
+        condition = nodes[attempt.node].condition_of(rank.seat.devices, unhealthy=True)
+        leaving = attempt.grounds if attempt.demand is Demand.EVICT_AT_CHECKPOINT else None
+        if condition is not None:  # also if the rank has died meanwhile, since that is not the program's fault
+            found.append((Grounds(FaultKind.DEVICE, condition.cause, condition.since, condition.card), rank))
+        elif attempt.ending is not None:
+            found.append((faults.grounds_of(rank, now), rank))
+        elif leaving and now - leaving.since >= CHECKPOINT_PATIENCE_S:
+            found.append((leaving, rank))
+    if not found:
+        return []
+    grounds, first = min(found, key=lambda entry: entry[0].since)
+    together = grounds.kind not in faults.SPEND_RETRIES and grounds.kind is not FaultKind.DRILL
+    alike = (grounds.kind, grounds.cause, grounds.card, first.attempt.node)
+    hit = [rank for its, rank in found if (its.kind, its.cause, its.card, rank.attempt.node) == alike]
+    return [Blame(faults.judge(job, hit if together else [first], grounds))]
+
+
+def _replacements(job: JobView, nodes: Nodes) -> list[Step]:
+    steps: list[Step] = []
+    for rank in job.ranks:
+        attempt, node = rank.attempt, nodes[rank.seat.node]
+        if rank.seated and not attempt.authorised and attempt.phase is Phase.ENDED:
+            stays = (
+                node.state is NodeState.ONLINE
+                and node.drain is Drain.NO
+                and node.condition_of(rank.seat.devices, unhealthy=True) is None
+                and (job.policy.on_subhealth == "ignore" or node.condition_of(rank.seat.devices, False) is None)
+                and not faults.keeps_dying(job, rank)
+            )
+            steps.append(Start(rank.number, rank.seat) if stays else Unseat((rank.number,)))
+    return steps
+
+
+def _recoveries(job: JobView, nodes: Nodes, now: float) -> list[Step]:
+    steps: list[Step] = []
+    for fault in job.open_faults:
+        ranks = job.ranks if fault.action is not Action.REPLACE else [r for r in job.ranks if r.number in fault.ranks]
+        attempts = [rank.attempt for rank in ranks]
+        if not all(attempt.authorised for attempt in attempts):
+            continue
+        if fault.action is Action.WAIT:
+            if not any(it.demand is Demand.INSPECT or nodes[it.node].state is NodeState.LOST for it in attempts):
+                steps.append(Recovered(fault.id, now))
+        elif all(ready := [it.level_at if job.uses_library else it.started_at for it in attempts]):
+            steps.append(Recovered(fault.id, max(fault.detected_at, *filter(None, ready))))
+    return steps
+
+
+def _finish(job: JobView) -> list[Step]:
+    attempts = [rank.attempt for rank in job.ranks if rank.attempt.authorised]
+    departed = tuple(
+        rank.number for rank in job.ranks if rank.attempt.authorised and rank.attempt.ending is Ending.CLEAN
+    )
+    if len(departed) == len(job.ranks):
+        return [Conclude(JobState.SUCCEEDED, f"{counted(len(departed), 'rank')} finished.")]
+    finished = sum(attempt.phase is Phase.FINISHED and attempt.alive for attempt in attempts)
+    if job.uses_library and not job.released and (departed or finished == len(job.ranks)):
+        return [Release(departed)]
+    return []
+
+
+def _vigil(job: JobView, nodes: Nodes, now: float) -> list[Step]:
+    """Watch over a running job that needs nothing done."""
+    silent = {name: ranks for name, ranks in _running_on(job).items() if nodes[name].state is NodeState.LOST}
+    for name, ranks in silent.items():
+        if not any(fault.node == name and fault.kind is FaultKind.NODE_LOST for fault in job.open_faults):
+            why = f"a program without the library might still be running there, so it has {NODE_PATIENCE_S} s to return"
+            cause, numbers = f"{name} has stopped sending heartbeats", tuple(rank.number for rank in ranks)
+            return [Blame(FaultView(FaultKind.NODE_LOST, cause, Action.WAIT, why, numbers, nodes[name].since, name))]
+    if silent:
+        return _explain(job, f"Waiting for {', '.join(silent)} to answer again.")
+    return hangs.judge(job, now) or (_explain(job, "") if all(rank.seated for rank in job.ranks) else [])
+
+
+def _clear_seats(job: JobView) -> list[Step]:
+    if running := [rank.number for rank in job.ranks if rank.attempt.phase is not Phase.ENDED]:
+        return _explain(job, f"Waiting for {name_ranks(running)} to stop.")
+    seated = tuple(rank.number for rank in job.ranks if rank.seated)
+    return [Unseat(seated)] if seated else []
+
+
+def _wind_up(job: JobView, nodes: Nodes, now: float) -> list[Step]:
+    if steps := _clear_seats(job):
+        return steps
+    if _running_on(job):
+        return []
+    if not job.closing:
+        return [Close()]
+    holding = {rank.attempt.node for rank in job.ranks if rank.attempt.ending is not Ending.NODE_LOST}
+    awaited = sorted(
+        name
+        for name in job.unclosed_nodes
+        if nodes[name].state is NodeState.ONLINE or (name in holding and now - nodes[name].since < NODE_PATIENCE_S)
+    )
+    return _explain(job, f"Collecting files from {', '.join(awaited)}.") if awaited else [End()]
+
+
+def _explain(job: JobView, reason: str) -> list[Step]:
+    return [] if job.reason == reason else [Explain(reason)]

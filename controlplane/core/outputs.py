@@ -1,0 +1,32 @@
+"""Merging the ranks' output folders into one."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+
+class Offered(NamedTuple):
+    name: str
+    sha256: str
+    source: str  # such as "rank2"
+
+
+def merge(files: Iterable[Offered]) -> list[str | None]:
+    """A name for each file, or None for a mere copy of an earlier one. In a clash, the later file gains its source."""
+    files = list(files)
+    folders = {str(parent) for file in files for parent in PurePosixPath(file.name).parents}
+    asked, given = {file.name for file in files}, set[str]()
+    seen: set[tuple[str, str]] = set()
+    names: list[str | None] = []
+    for file in files:
+        if (file.name, file.sha256) in seen:
+            names.append(None)
+            continue
+        seen.add((file.name, file.sha256))
+        name = file.name
+        while name in given or name in folders or (name != file.name and name in asked):
+            path = PurePosixPath(name)
+            name = str(path.with_name(f"{path.stem}.{file.source}{path.suffix}"))
+        given.add(name)
+        names.append(name)
+    return names

@@ -1,0 +1,205 @@
+"""What the decisions see of jobs and nodes. Times are seconds by the control plane's clock."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from closeranks.messages.ending import Ending
+from closeranks.messages.job import Place
+from closeranks.messages.node import Demand, Machine, Phase
+from controlplane.core.placement import Placed, Request
+
+
+class JobState(enum.StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    RESTARTING = "restarting"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ENDED_STATES = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+ACTIVE_STATES = (JobState.QUEUED, JobState.RUNNING, JobState.RESTARTING, JobState.STOPPING)
+
+
+class NodeState(enum.StrEnum):
+    JOINING = "joining"
+    ONLINE = "online"
+    STOPPED = "stopped"
+    LOST = "lost"
+
+
+class Drain(enum.StrEnum):
+    NO = "no"
+    GENTLE = "gentle"
+    FORCED = "forced"
+
+
+class FaultKind(enum.StrEnum):
+    EXIT_CODE = "exit_code"
+    SIGNAL = "signal"
+    EXCEPTION = "exception"
+    OUT_OF_MEMORY = "out_of_memory"
+    HANG = "hang"
+    GAVE_UP = "gave_up"
+    CANNOT_START = "cannot_start"
+    MISMATCH = "mismatch"
+    UNRECOVERABLE = "unrecoverable"
+    DAMAGED_CHECKPOINT = "damaged_checkpoint"
+    DRILL = "drill"
+    NODE_LOST = "node_lost"
+    DEVICE = "device"
+    SUBHEALTH = "subhealth"
+    DISK = "disk"
+    DRAIN = "drain"
+    PREEMPTION = "preemption"
+
+
+class Action(enum.StrEnum):
+    REPLACE = "replace"
+    RESTART = "restart"
+    REQUEUE = "requeue"
+    FAIL = "fail"
+    WAIT = "wait"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a job wants to be placed, queued and recovered."""
+
+    placement: Request
+    min_ranks: int | None = None
+    devices_per_rank: int | None = None  # None: one on a node that has any
+    priority: int = 0
+    preemptible: bool = False
+    retries: int = 3
+    on_subhealth: Literal["ignore", "grace", "force"] = "ignore"
+    hang_timeout_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Condition:
+    unhealthy: bool
+    cause: str
+    card: str | None
+    since: float
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str
+    slots: int
+    machine: Machine
+    state: NodeState = NodeState.ONLINE
+    since: float = 0.0  # for a lost node, when it was last heard
+    boot: str = ""
+    stretches: bool = False
+    drain: Drain = Drain.NO
+    quarantined: bool = False
+    conditions: tuple[Condition, ...] = ()
+    busy_devices: frozenset[str] = frozenset()
+    sees: Mapping[Place, bool] = field(default_factory=dict)
+
+    def condition_of(self, devices: tuple[str, ...], unhealthy: bool) -> Condition | None:
+        """What is wrong for a rank on these devices."""
+        if not self.conditions:
+            return None
+        cards = {None, *(device.card for device in self.machine.devices if device.id in devices)}
+        return next((it for it in self.conditions if it.unhealthy == unhealthy and it.card in cards), None)
+
+
+@dataclass(frozen=True)
+class Seat:
+    placed: Placed
+    devices: tuple[str, ...] = ()
+
+    @property
+    def node(self) -> str:
+        return self.placed.node
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """Why the control plane moves or ends an attempt that has not ended by itself."""
+
+    kind: FaultKind
+    cause: str
+    since: float
+    card: str | None = None
+
+
+@dataclass(frozen=True)
+class AttemptView:
+    node: str
+    boot: str = ""
+    phase: Phase = Phase.LEVEL
+    authorised: bool = True
+    ending: Ending | None = None
+    cause: str = ""
+    traceback: str = ""
+    demand: Demand = Demand.RUN
+    grounds: Grounds | None = None
+    kill_requested: bool = False
+    started_at: float | None = None
+    level_at: float | None = None
+    ended_at: float | None = None
+    stopped_since: float | None = None
+    waiting_since: float | None = None
+    silent_since: float | None = None
+    idle_since: float | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.authorised and self.ending is None
+
+
+@dataclass(frozen=True)
+class RankView:
+    number: int
+    seat: Seat  # the one that it holds, or else held last
+    seated: bool
+    attempt: AttemptView  # the latest
+
+
+@dataclass(frozen=True)
+class FaultView:
+    kind: FaultKind
+    cause: str
+    action: Action
+    why: str
+    ranks: tuple[int, ...]
+    began_at: float
+    node: str | None = None
+    card: str | None = None
+    traceback: str = ""
+    id: int = 0
+    detected_at: float = 0.0
+
+
+@dataclass(frozen=True)
+class JobView:
+    id: int
+    state: JobState
+    policy: Policy
+    ranks: tuple[RankView, ...] = ()
+    owner: int = 0
+    reason: str = ""
+    uses_library: bool = False
+    has_local_state: bool = False
+    released: bool = False
+    cancel_requested: bool = False
+    resume_requested: bool = False
+    closing: bool = False
+    unclosed_nodes: frozenset[str] = frozenset()
+    strikes: tuple[FaultView, ...] = ()  # the faults that have spent retries since the last progress
+    open_faults: tuple[FaultView, ...] = ()
+    # For the queue
+    needs: tuple[Place, ...] = ()
+    python: Place | None = None  # wanted, but needed only if some node has it
+    directory: Place | None = None
+    stretched: bool = False
+    overtaken: int = 0

@@ -1,0 +1,24 @@
+from controlplane.models.accounts import Token
+from controlplane.models.files import Blob, Checkpoint, Delivery, OutputFile, Shard
+from controlplane.models.history import Event, Fault, Metric
+from controlplane.models.jobs import Assignment, Attempt, Job, Rank
+from controlplane.models.nodes import Cluster, Condition, Node
+
+__all__ = [
+    "Assignment",
+    "Attempt",
+    "Blob",
+    "Checkpoint",
+    "Cluster",
+    "Condition",
+    "Delivery",
+    "Event",
+    "Fault",
+    "Job",
+    "Metric",
+    "Node",
+    "OutputFile",
+    "Rank",
+    "Shard",
+    "Token",
+]

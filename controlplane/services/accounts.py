@@ -1,0 +1,89 @@
+"""Users and their tokens."""
+
+import getpass
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from controlplane.home import Secrets
+from controlplane.models import Cluster, Token
+from controlplane.services.errors import Refusal
+
+LOGIN_LINK_LIFE = timedelta(hours=12)
+
+
+def digest(secret: str) -> str:
+    """Tokens are long and random, so a fast hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+@transaction.atomic
+def seed(home: Secrets) -> None:
+    """On a new database, make the first admin, who has no password, and the tokens that the home holds."""
+    if Cluster.objects.get_or_create(id=1)[1]:
+        try:
+            name = getpass.getuser()
+        except (KeyError, OSError):  # a container's user may have no name
+            name = "admin"
+        admin = User.objects.filter(username=name).first() or User.objects.create_superuser(name)
+        for kind, secret in ((Token.Kind.API, home.admin_token), (Token.Kind.JOIN, home.join_token)):
+            Token.objects.create(kind=kind, digest=digest(secret), user=admin, label="this home's own")
+
+
+def is_homes_own(token: Token) -> bool:
+    return token.digest in map(digest, (settings.HOME.secrets.admin_token, settings.HOME.secrets.join_token))
+
+
+def require_admin(user: User) -> None:
+    if not user.is_superuser:
+        raise Refusal(403, "only an admin may do that")
+
+
+def add_user(by: User, name: str, admin: bool) -> User:
+    require_admin(by)
+    user = User(username=name, is_superuser=admin, is_staff=admin)
+    user.set_unusable_password()
+    try:
+        user.full_clean()
+    except ValidationError as error:
+        raise Refusal(422, " ".join(error.messages)) from None
+    user.save()
+    return user
+
+
+def issue(by: User, kind: Token.Kind, username: str | None = None, label: str = "") -> tuple[Token, str]:
+    """A new token and its secret, which cannot be had again."""
+    if kind == Token.Kind.JOIN or username not in (None, by.username):
+        require_admin(by)
+    user = by if username is None else User.objects.filter(username=username, is_active=True).first()
+    if user is None:
+        raise Refusal(404, f"there is no user {username}")
+    secret = secrets.token_hex(24)
+    expires_at = timezone.now() + LOGIN_LINK_LIFE if kind == Token.Kind.LOGIN else None
+    return Token.objects.create(kind=kind, digest=digest(secret), user=user, label=label, expires_at=expires_at), secret
+
+
+def valid_tokens() -> QuerySet[Token]:
+    unexpired = Q(expires_at__isnull=True) | Q(expires_at__gt=timezone.now())
+    return Token.objects.filter(unexpired, revoked=False, user__is_active=True).select_related("user")
+
+
+def tokens_of(user: User) -> QuerySet[Token]:
+    return valid_tokens() if user.is_superuser else valid_tokens().filter(user=user)
+
+
+def find(kind: Token.Kind, secret: str) -> Token | None:
+    return valid_tokens().filter(kind=kind, digest=digest(secret)).first()
+
+
+def redeem_login(secret: str) -> User | None:
+    token = find(Token.Kind.LOGIN, secret)
+    # Of two requests at once, only one deletes the row.
+    return token.user if token and Token.objects.filter(id=token.id).delete()[0] else None

@@ -1,0 +1,158 @@
+"""The nodes as the reconciler knows them: their rows, and their latest reports, which are never rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from closeranks.messages.node import NodeReport
+from controlplane.core import faults, quarantine
+from controlplane.core.terms import Action, FaultKind, FaultView, NodeState, NodeView
+from controlplane.models import Attempt, Condition, Event, Fault, Job, Node, Rank
+from controlplane.services import nodes, views
+from controlplane.services.rows import write
+from controlplane.services.views import moment
+
+LOST_AFTER_S = 5
+
+
+@dataclass
+class Heard:
+    report: NodeReport
+    skew_s: float  # to add to a time by the node's clock
+
+
+class Fleet:
+    def __init__(self, now: float) -> None:
+        self.rows: dict[int, Node] = {}
+        self.names: dict[int, str] = {}
+        self.ids: dict[str, int] = {}
+        self.views: dict[str, NodeView] = {}
+        self.heard: dict[int, Heard] = {}
+        self.changed: set[int] = set()  # nodes whose view has changed, until the reconciler takes note
+        self._heard_at: dict[int, float] = {}
+        self._known_conditions: set[int] = set(Condition.objects.values_list("id", flat=True))
+        self.reload(now)
+
+    def reload(self, now: float, ids: Iterable[int] | None = None) -> None:
+        rows = Node.objects.prefetch_related("conditions").order_by("id")
+        for node in rows if ids is None else rows.filter(id__in=ids):
+            self.rows[node.id], self.names[node.id], self.ids[node.name] = node, node.name, node.id
+            self._heard_at.setdefault(node.id, now)
+            if node.id in self.heard and self.heard[node.id].report.boot != node.boot:
+                del self.heard[node.id]
+            self._refresh(node, now)
+
+    def _refresh(self, node: Node, now: float) -> None:
+        report = self.heard[node.id].report if node.id in self.heard else None
+        view = views.node_view(node, now, dict(report.seen) if report else {}, report.busy_devices if report else ())
+        if report is None and view.state is NodeState.ONLINE:  # it keeps its ranks, but gets no new ones yet
+            view = replace(view, state=NodeState.JOINING)
+        if view != self.views.get(node.name):
+            self.views[node.name] = view
+            self.changed.add(node.id)
+
+    # Heartbeats
+
+    def beat(self, node_id: int, now: float) -> None:
+        self._heard_at[node_id] = now
+
+    def grant_allowance(self, now: float) -> None:
+        """After a time in which the control plane could not have heard anyone."""
+        self._heard_at = dict.fromkeys(self._heard_at, now)
+
+    def _deadlines(self) -> dict[int, float]:
+        expected = (node for node in self.rows.values() if node.state in (NodeState.ONLINE, NodeState.JOINING))
+        # A node that is starting has more to do than a heartbeat.
+        slack = {NodeState.ONLINE.value: 1, NodeState.JOINING.value: 6}
+        return {
+            it.id: max(self._heard_at[it.id], it.since.timestamp()) + slack[it.state] * LOST_AFTER_S for it in expected
+        }
+
+    def next_deadline(self) -> float:
+        return min(self._deadlines().values(), default=float("inf"))
+
+    def hear(self, node_id: int, heard: Heard, now: float) -> None:
+        node, report = self.rows[node_id], heard.report
+        before = self.heard.get(node_id)
+        self.heard[node_id] = heard
+        state = NodeState.STOPPED if report.leaving else NodeState.ONLINE
+        # The guard on `boot` keeps this from undoing a join that the web server has just stored.
+        if node.state != state and Node.objects.filter(id=node.id, boot=report.boot).update(
+            state=state, since=moment(now)
+        ):
+            node.state, node.since = state, moment(now)
+            node.faults.filter(job=None, kind=FaultKind.NODE_LOST, recovered_at=None).update(recovered_at=moment(now))
+        if before is None or before.report.troubles != report.troubles:
+            self._sync_conditions(node, report)
+            self.reload(now, [node_id])
+        else:
+            self._refresh(node, now)
+
+    def _sync_conditions(self, node: Node, report: NodeReport) -> None:
+        reported = {(it.card, it.unhealthy, it.cause) for it in (nodes.condition_for(node, t) for t in report.troubles)}
+        gone = [
+            it.id
+            for it in node.conditions.all()
+            if not it.lasting and (it.card, it.unhealthy, it.cause) not in reported
+        ]
+        if gone:
+            Condition.objects.filter(id__in=gone).delete()
+        nodes.add_conditions(node, report.troubles)
+
+    def find_lost(self, now: float) -> None:
+        for node_id, deadline in self._deadlines().items():
+            node, last_heard = self.rows[node_id], self._heard_at[node_id]
+            if now < deadline:
+                continue
+            same = Node.objects.filter(id=node_id, boot=node.boot)
+            if same.update(state=NodeState.LOST, since=moment(last_heard)) and node.state == NodeState.ONLINE:
+                cause = f"{node.name} has stopped sending heartbeats"
+                hit = Attempt.objects.filter(node=node, authorised=True, ending="").exists()
+                self._strike(
+                    node, FaultView(FaultKind.NODE_LOST, cause, Action.NONE, "", (), last_heard, node.name), hit, now
+                )
+            self.reload(now, [node_id])
+
+    def find_new_conditions(self, now: float) -> None:
+        for node in [self.rows[id] for id in self.changed]:
+            conditions = list(node.conditions.all())
+            counted = {(it.card, it.unhealthy) for it in conditions if it.id in self._known_conditions}
+            for condition in conditions:
+                self._known_conditions.add(condition.id)
+                if (condition.card, condition.unhealthy) not in counted:  # a card's slices count once
+                    counted.add((condition.card, condition.unhealthy))
+                    self._on_condition(node, condition, now)
+
+    def _on_condition(self, node: Node, condition: Condition, now: float) -> None:
+        kind, card = FaultKind.DEVICE if condition.unhealthy else FaultKind.SUBHEALTH, condition.card or None
+        fault = FaultView(kind, condition.cause, Action.NONE, "", (), condition.since.timestamp(), node.name, card)
+        if not condition.unhealthy:
+            self.record(replace(fault, why="new work avoids it, and each job follows its --on-subhealth"), None, now)
+            return
+        on_card = {device.id for device in self.views[node.name].machine.devices if device.card == card}
+        held = Rank.objects.filter(node=node, seated=True).values_list("devices", flat=True)
+        self._strike(node, fault, any(card is None or on_card.intersection(devices) for devices in held), now)
+        self._refresh(node, now)
+
+    def _strike(self, node: Node, fault: FaultView, hit_ranks: bool, now: float) -> None:
+        """A fault of the machine. If it hit ranks, their jobs record it."""
+        node.refresh_from_db(fields=["strikes"])
+        write(node, strikes=[*quarantine.recent(node.strikes, now), now])
+        if not hit_ranks:
+            self.record(replace(fault, why="no rank was running on it"), None, now)
+
+    def record(self, seen: FaultView, job: Job | None, now: float) -> Fault:
+        fault = Fault.objects.create(
+            job=job,
+            node_id=self.ids[seen.node] if seen.node else None,
+            device=seen.card or "",
+            kind=seen.kind,
+            cause=seen.cause,
+            traceback=seen.traceback,
+            ranks=list(seen.ranks),
+            action=seen.action,
+            why=seen.why,
+            began_at=moment(min(seen.began_at, now)),
+            detected_at=moment(now),
+        )
+        Event.objects.create(job=job, fault=fault, kind=Event.Kind.FAULT, text=faults.story(seen), at=moment(now))
+        return fault

@@ -1,0 +1,79 @@
+"""What users ask of jobs. These only store the wish; the reconciler carries it out."""
+
+import shlex
+
+import msgspec
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from closeranks.messages.job import AppKind, Program
+from closeranks.messages.node import Phase
+from controlplane.core import submission
+from controlplane.core.terms import ACTIVE_STATES, JobState, Policy
+from controlplane.models import Attempt, Blob, Job
+from controlplane.services import bus
+from controlplane.services.errors import Refusal
+
+
+def command_line(program: Program) -> str:
+    return " : ".join(
+        shlex.join([*["-m"] * (app.kind is AppKind.MODULE), app.target, *app.args]) for app in program.apps
+    )
+
+
+@transaction.atomic
+def submit(owner: User, name: str, key: str, program: Program, policy: Policy) -> Job:
+    try:
+        policy = submission.accept(program, policy)
+    except submission.Invalid as invalid:
+        raise Refusal(422, str(invalid)) from None
+    wanted = set(filter(None, (program.code, *(given.sha256 for given in program.inputs))))
+    if missing := wanted - set(Blob.objects.filter(owner=owner, sha256__in=wanted).values_list("sha256", flat=True)):
+        raise Refusal(422, f"upload the file with SHA-256 {min(missing)} first")
+    fields = {
+        "name": name or " : ".join(app.target for app in program.apps)[:200],
+        "program": msgspec.to_builtins(program),
+        "policy": msgspec.to_builtins(policy),
+        "size": sum(policy.placement.counts),
+    }
+    job = (
+        Job.objects.get_or_create(fields, owner=owner, key=key)[0] if key else Job.objects.create(owner=owner, **fields)
+    )
+    bus.wake(job.id)
+    return job
+
+
+def may_control(user: User, job: Job) -> bool:
+    return user.is_superuser or job.owner_id == user.id
+
+
+def require_control(user: User, job: Job) -> None:
+    if not may_control(user, job):
+        raise Refusal(403, f"job {job.id} is {job.owner.username}'s, and only they or an admin may do that")
+
+
+def cancel(user: User, job: Job) -> None:
+    """Does nothing to a job that has ended."""
+    require_control(user, job)
+    jobs = Job.objects.filter(id=job.id)
+    (jobs.filter(state__in=ACTIVE_STATES) | jobs.filter(resume_requested=True)).update(cancel_requested=True)
+    bus.wake(job.id)
+
+
+def resume(user: User, job: Job) -> None:
+    require_control(user, job)
+    resumable = Job.objects.filter(id=job.id, state__in=(JobState.CANCELLED, JobState.FAILED))
+    if not resumable.update(resume_requested=True, cancel_requested=False):
+        raise Refusal(409, f"job {job.id} is {job.state}, and only a cancelled or failed job can be resumed")
+    bus.wake(job.id)
+
+
+def kill(user: User, job: Job, rank: int) -> None:
+    """A drill. It is addressed to the attempt that holds the rank now, and so cannot hit a successor."""
+    require_control(user, job)
+    if not 0 <= rank < job.size:
+        raise Refusal(422, f"job {job.id} has no rank {rank}: its ranks are 0 to {job.size - 1}")
+    running = Attempt.objects.filter(rank__job=job, rank__number=rank, authorised=True, ending="")
+    if not running.exclude(phase=Phase.ORDERED.value).update(kill_requested=True):
+        raise Refusal(409, f"rank {rank} of job {job.id} is not running")
+    bus.wake(job.id)

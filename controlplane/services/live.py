@@ -1,0 +1,41 @@
+"""Tells open pages what has changed. They read the news itself from the database, so a lost message only delays it."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Iterable
+
+import redis
+from channels.layers import get_channel_layer
+
+GROUP = "changes"
+MERGE_S = 0.05  # a burst becomes one message, and no page competes with a recovery that is under way
+
+_changed: set[int] = set()
+_news = threading.Condition()
+_sender: threading.Thread | None = None
+
+
+def announce(jobs: Iterable[int]) -> None:
+    """Sends `{"type": "changed", "jobs": [ID, ...]}` to the group. The id 0 stands for the nodes."""
+    global _sender
+    with _news:
+        _changed.update(jobs)
+        _news.notify()
+        if _sender is None:
+            _sender = threading.Thread(target=_send, name="live", daemon=True)
+            _sender.start()
+
+
+def _send() -> None:
+    loop, layer = asyncio.new_event_loop(), get_channel_layer()  # one loop, since each has its own connection
+    while True:
+        with _news:
+            _news.wait_for(lambda: _changed)
+        time.sleep(MERGE_S)
+        with _news:
+            message = {"type": "changed", "jobs": sorted(_changed)}
+            _changed.clear()
+        with contextlib.suppress(redis.RedisError, OSError):
+            loop.run_until_complete(asyncio.wait_for(layer.group_send(GROUP, message), 3))

@@ -1,0 +1,185 @@
+"""The reconciler's loop: holds the lease, listens to Redis, runs steps and sends their orders."""
+
+import logging
+import secrets
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import kombu
+import msgspec
+import redis
+from celery import Celery
+from django.conf import settings
+from django.db import DatabaseError, connection, transaction
+from django.db.models import F
+
+from closeranks.messages.job import Place
+from closeranks.messages.node import ORDER_TASK, ORDERS_KEY, REPORTS_KEY, Assignment, NodeReport, Order
+from controlplane.core.terms import ACTIVE_STATES, NodeState
+from controlplane.models import Cluster, Job, Node
+from controlplane.services import bus, live, nodes
+from controlplane.services.fleet import LOST_AFTER_S, Fleet, Heard
+from controlplane.services.reconciling import Deposed, Effects, News, Step
+from controlplane.services.webhook import Webhook
+
+log = logging.getLogger(__name__)
+
+LEASE_S, RENEW_S = 3, 1
+SWEEP_S, IDLE_SWEEP_S = 1, 10
+RETRY_S = 0.05
+SKEW_TOLERATED_S = 0.25
+PLACES_REMEMBERED = 200
+_RENEW = "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('pexpire', KEYS[1], ARGV[2]) end"
+
+
+class Reconciler:
+    def __init__(self) -> None:
+        self._id, self._redis = secrets.token_hex(8), bus.connection()
+        self._celery = Celery("closeranks", broker=settings.REDIS_URL)
+        timeouts = {"socket_timeout": bus.TIMEOUT_S, "socket_connect_timeout": bus.TIMEOUT_S, "max_retries": 0}
+        self._celery.conf.update(broker_transport_options=timeouts, task_publish_retry=False)
+        self._webhook = Webhook()
+
+    def run(self) -> None:
+        complaint = ""
+        while True:
+            try:
+                if self._redis.set(bus.key("lease"), self._id, nx=True, px=1000 * LEASE_S) or self._renew():
+                    complaint = ""
+                    self._lead()
+                time.sleep(4 * RETRY_S)
+            except Deposed:
+                pass
+            except (redis.RedisError, kombu.exceptions.OperationalError, DatabaseError) as error:
+                if complaint != type(error).__name__ and hasattr(self, "_fleet"):
+                    log.warning("Starting afresh after: %s", error)
+                complaint = type(error).__name__
+                connection.close()
+                time.sleep(RETRY_S)
+
+    def _renew(self) -> bool:
+        return bool(self._redis.eval(_RENEW, 1, bus.key("lease"), self._id, 1000 * LEASE_S))
+
+    def _lead(self) -> None:
+        """All that is kept in memory starts here, so any doubt is settled by coming here again."""
+        with transaction.atomic():
+            Cluster.objects.update(term=F("term") + 1)
+            term = Cluster.objects.get().term
+        self._fleet = fleet = Fleet(time.time())
+        self._cursors: dict[str, Any] = {bus.key("wake"): self._newest_id(bus.key("wake"))}
+        self._last_reports: dict[int, bytes] = {}
+        self._places: dict[Place, None] = {}  # oldest first
+        self._surveyed: dict[int, tuple[str, frozenset[Place], float]] = {}
+        self._rebuild_redis()
+        self._webhook.take_over()
+        sweep_at = renew_at = listened_at = time.time()
+        while True:
+            news = self._listen(min(sweep_at, renew_at, fleet.next_deadline()))
+            now = time.time()
+            if not 0 <= now - listened_at <= LOST_AFTER_S / 2:  # this process or Redis stood still, or the clock jumped
+                fleet.grant_allowance(now)
+                sweep_at = renew_at = now
+            listened_at = now
+            if now >= renew_at:
+                if not self._renew():
+                    return
+                renew_at = now + RENEW_S
+            news.sweep = now >= sweep_at
+            if news != News() or now >= fleet.next_deadline():
+                effects = Step(fleet, term, now).run(news)
+                self._carry_out(effects)
+                if news.sweep:
+                    sweep_at = now + (SWEEP_S if effects.busy else IDLE_SWEEP_S)
+                elif effects.busy or effects.orders:
+                    sweep_at = min(sweep_at, now + SWEEP_S)
+
+    def _newest_id(self, stream: str) -> Any:
+        return next((id for id, _ in self._redis.xrevrange(stream, count=1)), "0")
+
+    def _rebuild_redis(self) -> None:
+        pipeline, wanted = self._redis.pipeline(transaction=False), set()
+        for node in nodes.admitted():
+            nodes.admit(pipeline, node)
+            wanted.add(bus.user("node", node.id))
+        for id in Job.objects.filter(state__in=ACTIVE_STATES).exclude(started_at=None).values_list("id", flat=True):
+            bus.admit(pipeline, "job", id)
+            wanted.add(bus.user("job", id))
+        pipeline.execute()
+        ours = bus.key("").replace(":", "-")
+        for user in {user for user in self._redis.acl_users() if user.startswith(ours)} - wanted:
+            kind, number = user.removeprefix(ours).split("-")
+            # A node that has joined since the list was made is not one to expel.
+            if kind == "job" or Node.objects.filter(id=int(number), join_token__revoked=True).exists():
+                bus.expel(kind, int(number))
+
+    def _listen(self, until: float) -> News:
+        news, fleet = News(), self._fleet
+        streams = {bus.prefix("node", id) + REPORTS_KEY: id for id in fleet.rows}
+        cursors = dict.fromkeys(streams, "0") | self._cursors
+        block_ms = max(1, int(1000 * min(until - time.time(), RENEW_S)) + 1)
+        for stream, entries in self._redis.xread(cursors, block=block_ms) or ():
+            stream = stream.decode()
+            first_read = stream not in self._cursors
+            self._cursors[stream], fields = entries[-1]
+            if stream not in streams:
+                news.jobs |= {int(fields[b"job"]) for _, fields in entries}
+                continue
+            id, stored_at = streams[stream], int(entries[-1][0].split(b"-")[0]) / 1000
+            if first_read and fleet.rows[id].state == NodeState.LOST:  # its last words from before it was lost
+                continue
+            fleet.beat(id, time.time())
+            if fields.get(b"report") != self._last_reports.get(id) or fleet.rows[id].state == NodeState.LOST:
+                self._read_report(id, fields, stored_at, news)
+        news.reload_nodes = 0 in news.jobs
+        return news
+
+    def _read_report(self, id: int, fields: dict[bytes, bytes], stored_at: float, news: News) -> None:
+        try:
+            report = msgspec.json.decode(fields[b"report"], type=NodeReport)
+            skew_s = stored_at - float(fields[b"sent_at"])
+        except (KeyError, ValueError) as error:
+            log.warning("Cannot read a report of %s; is it of another release? %s", self._fleet.names[id], error)
+            return
+        before = self._fleet.heard[id].skew_s if id in self._fleet.heard else 0
+        self._last_reports[id] = fields[b"report"]
+        news.reports[id] = Heard(report, skew_s if abs(skew_s - before) > SKEW_TOLERATED_S else before)
+
+    def _carry_out(self, effects: Effects) -> None:
+        for job in effects.launched:
+            bus.admit(self._redis, "job", job)
+        surveys = self._surveys(effects.wanted_places) if effects.wanted_places else {}
+
+        def starts_nothing(id: int) -> bool:
+            return not any(order.newcomer for it in effects.orders[id] for order in it.attempts)
+
+        for id in sorted(effects.orders.keys() | surveys.keys(), key=starts_nothing):
+            self._send(self._fleet.rows[id], effects.orders[id], surveys.get(id))
+        for job in effects.ended:
+            bus.expel("job", job)
+        if effects.changed:
+            live.announce(effects.changed)
+            self._webhook.poke()
+        if effects.busy or effects.ended:
+            settings.HOME.activity.touch()
+
+    def _surveys(self, wanted: set[Place]) -> dict[int, list[Place]]:
+        """Nodes keep answering for recent places too, which saves the next job in that place a round trip."""
+        recent = [place for place in self._places if place not in wanted][-PLACES_REMEMBERED:]
+        self._places = dict.fromkeys([*recent, *wanted])
+        surveys, now = {}, time.time()
+        for id, node in self._fleet.rows.items():
+            boot, asked, at = self._surveyed.get(id, ("", frozenset(), 0.0))
+            on_its_way = boot == node.boot and wanted <= asked and now - at < SWEEP_S
+            if not on_its_way and not wanted <= self._fleet.views[node.name].sees.keys():
+                surveys[id], self._surveyed[id] = list(self._places), (node.boot, frozenset(self._places), now)
+        return surveys
+
+    def _send(self, node: Node, assignments: Iterable[Assignment], survey: list[Place] | None) -> None:
+        if node.state == NodeState.ONLINE:  # any other is told when it is back, so its queue cannot grow
+            order = msgspec.json.encode(Order(node.boot, list(assignments), survey)).decode()
+            # Straight onto the node's list. Its worker has declared that under its own key prefix.
+            queue = kombu.Queue(bus.prefix("node", node.id) + ORDERS_KEY, no_declare=True)
+            self._celery.send_task(
+                ORDER_TASK, [order], queue=queue, declare=[], argsrepr="(order,)", ignore_result=True
+            )

@@ -1,0 +1,79 @@
+"""Files in Django's storage: streamed in, checksummed on the way."""
+
+import errno
+import hashlib
+import secrets
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from django.contrib.auth.models import User
+from django.core.files import File
+from django.core.files.storage import default_storage
+
+from closeranks import archives
+from controlplane.models import Blob
+from controlplane.models.files import StoredFile
+from controlplane.services.errors import Refusal
+
+
+class Stored(NamedTuple):
+    path: str
+    size: int
+    sha256: str
+
+
+class _Checksummed(File):  # type: ignore[type-arg]  # not generic at run time
+    def __init__(self, source: Any) -> None:
+        super().__init__(source, "upload")
+        self._source, self.hash, self.length = source, hashlib.sha256(), 0
+
+    def read(self, size: int = -1) -> bytes:
+        piece: bytes = self._source.read(size if size >= 0 else None)
+        self.hash.update(piece)
+        self.length += len(piece)
+        return piece
+
+    def chunks(self, chunk_size: int | None = None) -> Iterator[bytes]:
+        return iter(lambda: self.read(archives.PIECE_SIZE), b"")
+
+
+def store(folder: str, suffix: str, source: Any, sha256: str | None = None) -> Stored:
+    content = _Checksummed(source)
+    try:
+        path = default_storage.save(f"{folder}/{secrets.token_hex(8)}{suffix}", content)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Refusal(507, "the control plane's disk is full") from None
+    if sha256 not in (None, content.hash.hexdigest()):
+        default_storage.delete(path)
+        raise Refusal(422, "what arrived does not have the SHA-256 that was announced")
+    return Stored(path, content.length, content.hash.hexdigest())
+
+
+def open_stored(file: StoredFile) -> IO[bytes]:
+    try:
+        if default_storage.size(file.path) != file.size:
+            raise Refusal(410, "the stored file has changed its size")
+        return default_storage.open(file.path)
+    except FileNotFoundError:
+        raise Refusal(410, "the stored file is missing") from None
+
+
+def pieces_of(file: StoredFile, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+    """Refuses at once, and not on the first piece, where the file is not whole."""
+    opened = open_stored(file)
+
+    def read() -> Iterator[bytes]:
+        with opened:
+            opened.seek(offset)
+            yield from archives.read_pieces(opened, file.size if size is None else size)
+
+    return read()
+
+
+def store_blob(owner: User, sha256: str, source: Any) -> None:
+    stored = store(f"blobs/{owner.id}", "", source, sha256)
+    _, new = Blob.objects.get_or_create(stored._asdict(), owner=owner, sha256=sha256)
+    if not new:
+        default_storage.delete(stored.path)

@@ -1,0 +1,78 @@
+"""Posts each fault and each ended job to the configured URL, in order and at least once."""
+
+import http.client
+import json
+import logging
+import threading
+import time
+import urllib.request
+
+from django.conf import settings
+from django.db import DatabaseError, close_old_connections
+
+from controlplane.models import Cluster, Event
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 10
+RETRY_S = (1, 5, 30, 120)
+
+
+class Webhook:
+    def __init__(self) -> None:
+        self._news = threading.Event()
+        if settings.WEBHOOK_URL:
+            threading.Thread(target=self._run, name="webhook", daemon=True).start()
+
+    def take_over(self) -> None:
+        """Without a webhook nothing is owed, so that setting one later does not post the whole history."""
+        if settings.WEBHOOK_URL:
+            Cluster.objects.filter(last_event_posted=None).update(
+                last_event_posted=getattr(Event.objects.last(), "id", 0)
+            )
+        else:
+            Cluster.objects.update(last_event_posted=None)
+        self.poke()
+
+    def poke(self) -> None:
+        self._news.set()
+
+    def _run(self) -> None:
+        while self._news.wait():
+            self._news.clear()
+            try:
+                posted = Cluster.objects.get().last_event_posted
+                owed = Event.objects.filter(id__gt=posted or 0, kind__in=(Event.Kind.FAULT, Event.Kind.ENDED))
+                for event in owed.select_related("job", "fault__node").order_by("id") if posted is not None else ():
+                    _post(event)
+                    Cluster.objects.update(last_event_posted=event.id)
+            except DatabaseError:
+                close_old_connections()
+
+
+def _post(event: Event) -> None:
+    job, fault = event.job, event.fault
+    text = f"Job {job.id} ({job.name}): {event.text}" if job and fault else event.text
+    content = {
+        "id": event.id,
+        "event": event.kind,
+        "at": event.at.isoformat(),
+        # Slack and Mattermost show `text`, and read these three characters as markup.
+        "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+        "job": job and {"id": job.id, "name": job.name, "state": job.state, "reason": job.reason},
+        "fault": fault
+        and {"node": fault.node and fault.node.name}
+        | {name: getattr(fault, name) for name in ("id", "kind", "cause", "device", "ranks", "action")},
+    }
+    request = urllib.request.Request(
+        settings.WEBHOOK_URL, json.dumps(content).encode(), {"Content-Type": "application/json"}
+    )
+    for delay_s in (*RETRY_S, 0):
+        try:
+            urllib.request.urlopen(request, timeout=TIMEOUT_S).close()
+            return
+        except (OSError, http.client.HTTPException) as error:
+            log.warning(
+                "The webhook failed for event %s%s: %s", event.id, "" if delay_s else ", which is dropped", error
+            )
+            time.sleep(delay_s)
