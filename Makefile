@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PINNED := --quiet --constraint constraints.txt
+
+.PHONY: demo test lint pytest browser benchmark pins
+
+demo: .venv/installed
+	$(BIN)/closeranks demo
+
+test: lint pytest
+
+lint: .venv/installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pytest: .venv/installed-test browser
+	$(BIN)/pytest
+
+# The tests use the Chromium on PATH, or else Playwright's own.
+browser: .venv/installed-test
+	{ command -v chromium || command -v google-chrome; } >/dev/null \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null && chromium --version; } \
+	|| $(BIN)/playwright install chromium
+
+benchmark: .venv/installed
+	$(BIN)/pip install $(PINNED) --editable '.[benchmark]'
+	for name in control collectives recovery placement; do $(BIN)/python -m benchmarks.$$name || failed=1; done; exit $$failed
+
+# Run this after a change to the dependencies in pyproject.toml. It needs uv.
+pins:
+	uv pip compile --quiet pyproject.toml --extra test --extra postgres --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install $(PINNED) --editable .
+	touch $@
+
+.venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install $(PINNED) --editable '.[test,postgres]'
+	touch $@ .venv/installed

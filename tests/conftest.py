@@ -1,0 +1,46 @@
+import itertools
+
+import pytest
+from harness import ROOT, Cluster
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("shared") / "home", "--nodes", 2, "--slots", 10).start()
+    yield cluster
+    cluster.stop()
+    assert "Traceback" not in cluster.log.read_text(), cluster.log.read_text()
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Two nodes of ten slots, shared by the tests that only run jobs on it."""
+    yield shared_cluster
+    if left := [job["id"] for job in shared_cluster.api.get("jobs") if job["ended_at"] is None]:
+        shared_cluster.cli("cancel", *left)
+
+
+@pytest.fixture
+def new_cluster(tmp_path_factory):
+    """Makes clusters that a test may break. They are not started."""
+    folder, numbers, made = tmp_path_factory.mktemp("own"), itertools.count(), []
+
+    def make(*options, **settings):
+        made.append(Cluster(folder / f"home{next(numbers)}", *options, **settings))
+        return made[-1]
+
+    yield make
+    for cluster in made:
+        cluster.stop()
+
+
+@pytest.fixture
+def real_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not beside this checkout")
+    return folder
