@@ -44,7 +44,8 @@ class Member:
         self.failure: str | None = None
         self.inbox: dict[int, Round] = {}
 
-        self.roster, self.repairs, self.turn = list(roster), 0, 0
+        self.roster, self.turn = list(roster), 0
+        self.repairs = [0] * self.size  # by rank, so that one rank's count is always news to the others
         self.statuses: dict[int, Status] = {}
         self.handovers: dict[int, Handover] = {}
         self.plan: Plan | None = None
@@ -149,7 +150,7 @@ class Member:
         record, base = self.record, self.record.base
         status = self.statuses[self.rank] = Status(
             roster=list(self.roster),
-            repairs=self.repairs,
+            repairs=list(self.repairs),
             turn=self.turn,
             node=self.node,
             newcomer=self.newcomer,
@@ -166,16 +167,15 @@ class Member:
 
     def on_attempt(self, peer: int, attempt: int) -> None:
         """`peer` has a new process. The caller delivers nothing more from the old one."""
-        self.roster[peer] = attempt
+        self.roster[peer], self.repairs[peer] = attempt, 0
         self.statuses.pop(peer, None)
-        self.repairs = max(
-            (other.repairs for other in self.statuses.values() if other.roster == self.roster), default=0
-        )
+        for status in self.statuses.values():
+            self._learn_repairs(status)
         self.start()
 
     def on_loss(self) -> None:
         """Messages may have been lost on a route that works again."""
-        self.repairs += 1
+        self.repairs[self.rank] += 1
         self.start()
 
     def on_control(self, peer: int, message: Status | Handover) -> None:
@@ -185,11 +185,16 @@ class Member:
                 self._settle()
             return
         self.statuses[peer] = message
-        if message.roster == self.roster and message.repairs > self.repairs:
-            self.repairs = message.repairs
+        if self._learn_repairs(message):
             self.start()
         else:
             self._plan()
+
+    def _learn_repairs(self, status: Status) -> bool:
+        before = self.repairs
+        if status.roster == self.roster:
+            self.repairs = list(map(max, before, status.repairs))
+        return self.repairs != before
 
     def _plan(self) -> None:
         if self.plan is not None or len(self.statuses) < self.size:

@@ -37,7 +37,7 @@ class Status(NamedTuple):
     """Opens a regroup. Statuses belong together when `roster` and `repairs` are equal."""
 
     roster: Sequence[int]
-    repairs: int
+    repairs: Sequence[int]
     turn: int  # the sender accepts only messages that repeat this number
     node: str
     newcomer: bool

@@ -30,6 +30,7 @@ class Letter(enum.IntEnum):
     NO_LINK = 1  # I could not reach you, so let us go through Redis
     NO_LINK_AGREED = 2
     PIECE = 3
+    CARD_WANTED = 4  # a card, from a rank that may have missed yours
 
 
 class Mailbox:

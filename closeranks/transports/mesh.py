@@ -44,6 +44,7 @@ class Mesh:
         self._poll.register(self._wake_fd, select.POLLIN)
         self._cards: dict[int, Card] = {}
         self._unreachable: set[str] = set()
+        self._calling: set[tuple[int, int]] = set()
         self._routed_before: set[int] = set()
         self._door = Door(launch.rank, launch.attempt, launch.secret)
         self._mailbox = Mailbox(
@@ -57,7 +58,7 @@ class Mesh:
         self._card = self._listen()
 
     def start(self) -> None:
-        self._send_card(*self.member.peers)
+        self._send_card(Letter.CARD, *self.member.peers)
         self._mailbox.start()
         self.member.start()
 
@@ -151,9 +152,9 @@ class Mesh:
             self._door.serve(listener, self._is_current, self._connected)
         return Card(launch.node, local, launch.host, port)
 
-    def _send_card(self, *peers: int) -> None:
+    def _send_card(self, letter: Letter, *peers: int) -> None:
         for peer in peers:
-            self._post(peer, Letter.CARD, json.dumps(self._card).encode())
+            self._post(peer, letter, json.dumps(self._card).encode())
 
     def _post(self, peer: int, letter: Letter, body: bytes = b"") -> None:
         self._mailbox.post(peer, self.member.roster[peer], letter, body)
@@ -168,15 +169,17 @@ class Mesh:
             self._cards.pop(peer, None)
             self._routed_before.discard(peer)
             self.member.on_attempt(peer, attempt)
-            self._send_card(peer)
+            self._send_card(Letter.CARD_WANTED, peer)
         return attempt == self.member.roster[peer]
 
     def _on_letter(self, letter: Letter, peer: int, attempt: int, body: memoryview) -> None:
         if not self._recognise(peer, attempt):
             return
-        if letter is Letter.CARD:
-            if peer not in self._cards:
-                self._cards[peer] = Card(*json.loads(bytes(body)))
+        if letter in (Letter.CARD, Letter.CARD_WANTED):
+            if letter is Letter.CARD_WANTED:
+                self._send_card(Letter.CARD, peer)
+            self._cards[peer] = Card(*json.loads(bytes(body)))
+            if peer not in self.routes:
                 self._connect(peer)
         elif letter is Letter.PIECE:
             route = self.routes.get(peer) or self._relay(peer)
@@ -194,26 +197,25 @@ class Mesh:
             self._relay(peer)
 
     def _on_redis_back(self) -> None:
-        self._send_card(*self.member.peers)
-        for peer in self._cards.keys() - self.routes.keys():
-            self._connect(peer)
-        if self.relayed:
+        self._send_card(Letter.CARD_WANTED, *self.member.peers)
+        if self.relayed or not self.member.settled:
             self.member.on_loss()
 
     def _connect(self, peer: int) -> None:
         """The lower rank of a pair calls the higher."""
-        card = self._cards[peer]
+        card, attempt = self._cards[peer], self.member.roster[peer]
         # A node on the control plane's machine listens on all its addresses, of which we know the one that Redis has.
         host = urlsplit(self._launch.redis_url).hostname if card.host in ("0.0.0.0", "::") else card.host
         address = card.local if card.local and card.node == self._card.node else card.port and (host or "", card.port)
         if not address:
             self._relay(peer)
-        elif self.member.rank > peer:
+        elif self.member.rank > peer or (peer, attempt) in self._calling:
             return
         elif card.node in self._unreachable:
             self._post(peer, Letter.NO_LINK)
         else:
-            threading.Thread(target=self._call, args=(address, peer, self.member.roster[peer]), daemon=True).start()
+            self._calling.add((peer, attempt))
+            threading.Thread(target=self._call, args=(address, peer, attempt), daemon=True).start()
 
     def _call(self, address: str | tuple[str, int], peer: int, attempt: int) -> None:
         try:
@@ -221,6 +223,7 @@ class Mesh:
         except OSError:
             # Most often the peer is dead. Then it never agrees, and nothing changes.
             self._mailbox.post(peer, attempt, Letter.NO_LINK)
+        self._arrive(self._calling.discard, (peer, attempt))
 
     def _connected(self, peer: int, attempt: int, sock: socket.socket) -> None:
         lanes = trade_lanes(sock, self.arena) if sock.family == socket.AF_UNIX else None
@@ -251,6 +254,7 @@ class Mesh:
         self.drain_lanes()
         self._set_route(link.peer, None)
         if link.peer in self._cards:
+            self._calling.discard((link.peer, self.member.roster[link.peer]))
             self._connect(link.peer)
 
     def _set_route(self, peer: int, route: Route | None) -> None:
