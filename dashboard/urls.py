@@ -1,3 +1,14 @@
 from django.urls import include, path
 
-urlpatterns = [path("", include("controlplane.api.urls"))]
+from dashboard import views
+from dashboard.pages import job, jobs
+
+urlpatterns = [
+    path("", include("controlplane.api.urls")),
+    # A route with a `build` is a live page, and a WebSocket too.
+    path("", views.show, {"build": jobs.build}, name="jobs"),
+    path("jobs/<int:id>", views.show, {"build": job.build}, name="job"),
+    path("login", views.login, name="login"),
+    path("login/<str:token>", views.redeem, name="redeem"),
+    path("logout", views.logout, name="logout"),
+]

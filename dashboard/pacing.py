@@ -1,0 +1,17 @@
+"""Keeps an open page cheap, however fast its job changes."""
+
+from dataclasses import dataclass
+
+SHARE = 0.005  # of a core, for each part of a page
+SAVINGS_S = 10  # a part that has been quiet may spend this long's share at once, so that a fault shows without delay
+MERGE_S = 0.05
+
+
+@dataclass
+class Allowance:
+    paid_until: float = float("-inf")
+
+    def pause_s(self, now: float, cost_s: float) -> float:
+        """How long a part must rest after a read that took this much processor time."""
+        self.paid_until = max(self.paid_until, now - SAVINGS_S) + cost_s / SHARE
+        return max(self.paid_until - now, MERGE_S)

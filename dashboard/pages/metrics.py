@@ -1,0 +1,83 @@
+"""A job's charts."""
+
+import itertools
+import math
+from datetime import datetime
+
+from django.db.models import F, Max
+
+from closeranks.wording import counted
+from controlplane.models import Fault, Job, Metric
+from dashboard.curves import MAX_CHARTS, Chart, Charts
+from dashboard.pages.parts import Part
+
+ROWS_AT_ONCE = 50_000
+MAX_FAULT_LINES = 50
+
+
+class Metrics(Part):
+    """Reads the job's rows once, and from then on only the rows that are new."""
+
+    def __init__(self, id: int) -> None:
+        self._id = id
+        self._charts = Charts()
+        self._last_row: int | None = None
+        self._ended_at: datetime | None = None
+        self._sent: object = None
+
+    def read(self) -> object | None:
+        started_at, ended_at = Job.objects.values_list("started_at", "ended_at").get(id=self._id)
+        origin = started_at.timestamp() if started_at else 0
+        changed = self._take_rows(ended_at)
+        faults = Fault.objects.filter(job=self._id).order_by("-id").values_list("began_at", flat=True)
+        frame = {
+            "faults": [at.timestamp() - origin for at in faults[:MAX_FAULT_LINES]],
+            "note": self._note(),
+        }
+        if not changed and frame == self._sent:
+            return None
+        self._sent = frame
+        return frame | {"charts": [_draw(name, self._charts.by_name[name], origin) for name in sorted(changed)]}
+
+    def _take_rows(self, ended_at: datetime | None) -> set[str]:
+        newest = Metric.objects.aggregate(id=Max("id"))["id"] or 0
+        # PostgreSQL may commit rows out of the order of their ids, so the final curves are read afresh.
+        if self._last_row is None or (ended_at is not None and ended_at != self._ended_at):
+            self._charts, self._last_row = Charts(), newest
+            rows = Metric.objects.filter(job=self._id, id__lte=newest).order_by("name", "rank")
+        else:
+            # With a plain `job=`, the database would walk the job's whole index and not this short run of ids.
+            ours = Metric.objects.alias(of=F("job_id") + 0).filter(of=self._id)
+            rows = ours.filter(id__gt=self._last_row, id__lte=newest).order_by("name", "rank")
+            self._last_row = newest
+        self._ended_at = ended_at
+        found = rows.values_list("name", "rank", "at", "value", "version").iterator(ROWS_AT_ONCE)
+        changed: set[str] = set()
+        while batch := list(itertools.islice(found, ROWS_AT_ONCE)):
+            changed |= self._charts.add(batch)
+        return changed
+
+    def _note(self) -> str:
+        if not self._charts.by_name:
+            return "No metrics yet. A rank records one with cr.log(loss=value)."
+        return f"Only {MAX_CHARTS} metrics are drawn. The API has them all." if self._charts.more_names else ""
+
+
+def _draw(name: str, chart: Chart, origin: float) -> dict[str, object]:
+    notes = [counted(chart.count, "value")]
+    if sum(map(len, chart.curves.values())) < chart.count:
+        notes.append("thinned, keeping the spikes")
+    if chart.not_finite:
+        notes.append(f"{chart.not_finite:,} NaN or infinite, drawn as gaps")
+    if chart.ranks_left_out:
+        notes.append(f"{counted(len(chart.ranks_left_out), 'more rank')} left out")
+    curves = [
+        {
+            "rank": rank,
+            "times": [round(at - origin, 6) for at, _, _ in points],
+            "values": [value if math.isfinite(value) else None for _, value, _ in points],
+            "versions": [version for _, _, version in points],
+        }
+        for rank, points in sorted(chart.curves.items())
+    ]
+    return {"name": name, "note": " · ".join(notes), "curves": curves}

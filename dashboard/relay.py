@@ -1,0 +1,49 @@
+"""One subscription to `live.GROUP` for all the open pages of this process.
+
+A socket therefore opens and works, on its timer, while Redis is down, and a page that is slow builds up no queue.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection, Iterator
+
+import redis
+from channels.layers import get_channel_layer
+
+from controlplane.services import live
+
+RETRY_S = 1
+
+Listener = Callable[[Collection[int] | None], None]  # takes the jobs that changed, or None if any may have
+
+_listeners: set[Listener] = set()
+_task: asyncio.Task[None] | None = None
+
+
+@contextlib.contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    global _task
+    if _task is None or _task.done():
+        _task = asyncio.create_task(_relay())
+    _listeners.add(listener)
+    try:
+        yield
+    finally:
+        _listeners.discard(listener)
+
+
+async def _relay() -> None:
+    layer = get_channel_layer()
+    while True:
+        try:
+            channel = await layer.new_channel()
+            await layer.group_add(live.GROUP, channel)
+            break
+        except (redis.RedisError, OSError):
+            await layer.flush()
+            await asyncio.sleep(RETRY_S)
+    jobs = None
+    while True:  # from here on, the layer reconnects by itself
+        for listener in _listeners:
+            listener(jobs)
+        jobs = set((await layer.receive(channel))["jobs"])

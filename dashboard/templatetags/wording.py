@@ -1,0 +1,53 @@
+"""Pages say things in the words of the command line and the API."""
+
+from datetime import datetime
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+
+from closeranks import wording
+from controlplane.api.schemas import FaultOut, JobOut
+from controlplane.models import Job
+
+MAX_TRACEBACK = 20_000
+
+register = template.Library()
+register.filter("counted", wording.counted)
+register.filter("size", wording.size_text)
+register.filter("duration", wording.duration_text)
+register.filter("state", JobOut.resolve_state)
+register.filter("reason", JobOut.resolve_reason)
+register.filter("story", FaultOut.resolve_story)
+
+
+@register.filter
+def spaced(word: str) -> str:
+    return word.replace("_", " ")
+
+
+@register.filter
+def percent(place: float) -> str:
+    return f"{place:.2f}%"
+
+
+@register.filter
+def run_time(job: Job) -> str:
+    if job.started_at is None:
+        return "none"
+    if job.ended_at is None:  # in whole seconds, or it would be news at every read
+        return wording.duration_text(max(1, round((timezone.now() - job.started_at).total_seconds())))
+    return wording.duration_text((job.ended_at - job.started_at).total_seconds())
+
+
+@register.filter
+def moment(at: datetime) -> str:
+    """The browser rewrites this in its own time zone."""
+    return format_html('<time datetime="{}">{} UTC</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S}")
+
+
+@register.filter
+def last_part(traceback: str) -> str:
+    if len(traceback) <= MAX_TRACEBACK:
+        return traceback
+    return "[The start is left out.]\n" + traceback[-MAX_TRACEBACK:]

@@ -1,0 +1,109 @@
+"""Where things go on a job's time axis. Times are in seconds, and places in percent of the axis's width."""
+
+import enum
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MIN_WIDTH = 0.6  # a recovery takes a ten-thousandth of a job, and must still be seen
+MAX_SHIFT = 3 * MIN_WIDTH  # room for the lost, starting and restoring spans of one recovery
+SCALE = 100 - MAX_SHIFT - MIN_WIDTH  # so that what is shifted at the very end stays on the axis
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
+_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 60, 120, 300, 600, 1200, 3600, 7200, 21600, 43200)
+_MAX_TICKS = 6
+
+
+class Stage(enum.StrEnum):
+    STARTING = "starting"
+    RESTORING = "restoring"
+    RUNNING = "running"
+    LOST = "lost"
+    ENDED = "ended"
+
+
+class Life(NamedTuple):
+    """When an attempt passed each point, if it has."""
+
+    attempt: int
+    ordered: float
+    started: float | None
+    joined: float | None
+    level: float | None
+    ended: float | None
+
+
+class Span(NamedTuple):
+    stage: Stage
+    attempt: int
+    start: float
+    end: float
+
+    @property
+    def length_s(self) -> float:
+        return self.end - self.start
+
+
+class Bar(NamedTuple):
+    span: Span
+    left: float
+    width: float
+
+
+@dataclass(frozen=True)
+class Axis:
+    start: float
+    end: float
+
+    @property
+    def length_s(self) -> float:
+        return max(self.end - self.start, 0.001)
+
+    def place(self, at: float) -> float:
+        return SCALE * min(max((at - self.start) / self.length_s, 0), 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        least = self.length_s / _MAX_TICKS
+        step = next((it for it in _STEPS if it >= least), 86400 * math.ceil(least / 86400))
+        size, unit = next(it for it in _UNITS if it[0] <= step)
+        return [
+            (self.place(self.start + index * step), f"{index * step / size:g} {unit}" if index else "0")
+            for index in range(int(self.length_s / step) + 1)
+        ]
+
+
+def spans(lives: Sequence[Life], uses_library: bool, awaited: bool, until: float) -> list[Span]:
+    """A rank's attempts, oldest first, as spans with no holes. `awaited` says that a successor is yet to come."""
+    changes: list[tuple[Stage, int, float]] = []
+    for life in lives:
+        passed = {
+            Stage.STARTING: life.ordered,
+            Stage.RESTORING: life.joined,
+            # A program without the library never joins, and so runs from its first instruction.
+            Stage.RUNNING: life.level if uses_library else life.started,
+            Stage.LOST if awaited or life is not lives[-1] else Stage.ENDED: life.ended,
+        }
+        for stage, at in passed.items():
+            if at is not None:
+                # A node's clock is matched to ours only roughly, and a span must not run backwards.
+                changes.append((stage, life.attempt, max(at, changes[-1][2]) if changes else at))
+    ends = [at for _, _, at in changes[1:]] + [max(until, at) for _, _, at in changes[-1:]]
+    return [Span(*change, end) for change, end in zip(changes, ends, strict=True)]
+
+
+def bars(axis: Axis, lane: Iterable[Span]) -> list[Bar]:
+    """A short span is widened and pushes the next ones right, but never far from their true places."""
+    placed, edge = [], 0.0
+    for span in lane:
+        true_left = axis.place(span.start)
+        left = min(max(true_left, edge), true_left + MAX_SHIFT)
+        edge = max(axis.place(span.end), left + MIN_WIDTH)
+        placed.append(Bar(span, left, edge - left))
+    return placed
+
+
+def ranks_to_draw(size: int, hit: Iterable[int], limit: int) -> list[int]:
+    """The ranks that were hit, in the order given, and then the lowest."""
+    wanted = dict.fromkeys([*(rank for rank in hit if rank < size), *range(min(size, limit))])
+    return sorted(list(wanted)[:limit])
