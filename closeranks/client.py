@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 from urllib.parse import urlencode, urlsplit
 
+from closeranks import tls
 from closeranks.errors import Error
 
-CA_VARIABLE = "CLOSERANKS_CA_FILE"
+CA_VARIABLE = tls.CA_VARIABLE
 TIMEOUT_S = 300  # the answer to a large upload comes only once it is stored and checksummed
 
 Body = bytes | IO[bytes] | Iterable[bytes]
@@ -37,7 +38,7 @@ class Client:
             raise Error(f"{url!r} is not a control plane's address, which looks like http://host:8470")
         try:
             secure = parts.scheme == "https"
-            self._tls = ssl.create_default_context(cafile=os.environ.get(CA_VARIABLE)) if secure else None
+            self._tls = tls.client_context() if secure else None
         except OSError as error:
             raise Error(f"cannot read the certificates in {os.environ[CA_VARIABLE]}: {error}") from None
 
@@ -69,7 +70,7 @@ class Client:
             try:
                 connection.connect()
             except ssl.SSLCertVerificationError as error:
-                raise Error(f"cannot trust {self.url}: {error.verify_message}. Set {CA_VARIABLE} to its CA.") from None
+                raise Error(f"cannot trust {self.url}: {tls.distrust(error)}") from None
             except OSError as error:
                 raise Unreachable(f"cannot reach {self.url}: {error.strerror or error}") from None
             try:

@@ -31,6 +31,7 @@ class Running:
     background: bool
     private: bool  # it listens on loopback, so all its nodes are on this machine
     ca_file: str | None
+    public_url: str | None = None  # as a browser elsewhere reaches it
 
 
 def write_privately(path: Path, text: str) -> None:
@@ -90,6 +91,9 @@ class Home:
         except OSError:
             pass
         return False
+
+    def announce(self, running: Running) -> None:
+        write_privately(self.running_file, json.dumps(asdict(running)))
 
     def running(self) -> Running | None:
         """The control plane of this home, once it is ready."""

@@ -1,20 +1,21 @@
-"""The two server processes: `python -m controlplane.serve web FD|HOST:PORT` and `... reconciler`."""
+"""The two server processes: `python -m controlplane.serve web FD` and `... reconciler`."""
 
 import gc
 import os
 import socket
 import sys
+from collections.abc import Callable
 
+from closeranks.errors import Error
 from controlplane import boot
-from controlplane.home import Home
 
 
-def _web(home: Home, where: str) -> None:
+def web(listener: socket.socket, on_ready: Callable[[], None] = lambda: None) -> None:
     import uvicorn
+    from django.db import connection
     from django.urls import get_resolver
 
-    host, _, port = where.rpartition(":")
-    listener = socket.create_server((host, int(port))) if host else socket.socket(fileno=int(where))
+    home = boot.configure()
     config = uvicorn.Config(
         "dashboard.asgi:application",
         loop="asyncio",
@@ -28,18 +29,26 @@ def _web(home: Home, where: str) -> None:
     config.load()
     get_resolver().reverse_dict  # noqa: B018  # loads the views now, and not during the first request
     boot.migrate(home)
+    on_ready()
+    connection.close()  # requests have threads, and so connections, of their own
     gc.freeze()
     uvicorn.Server(config).run([listener])
 
 
-def _reconciler(home: Home) -> None:
-    boot.migrate(home)
+def reconciler() -> None:
+    boot.migrate(boot.configure())
     from controlplane.services.reconciler import Reconciler
 
-    reconciler = Reconciler()
+    loop = Reconciler()
     gc.freeze()
-    reconciler.run()
+    loop.run()
 
 
 if __name__ == "__main__":
-    {"web": _web, "reconciler": _reconciler}[sys.argv[1]](boot.configure(), *sys.argv[2:])  # type: ignore[operator]
+    try:
+        if sys.argv[1] == "web":
+            web(socket.socket(fileno=int(sys.argv[2])))
+        else:
+            reconciler()
+    except Error as error:
+        sys.exit(f"Error: {error}")

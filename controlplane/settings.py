@@ -6,15 +6,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import dj_database_url
-
+from closeranks import tls
 from controlplane.home import Home
+from controlplane.postgresql.url import database_at
 
 HOME = Home()
 # Django refuses an empty key when it is used, so nothing runs on a home that was never prepared.
 SECRET_KEY = HOME.secrets.key if HOME.secrets_file.exists() else ""
 CLUSTER_ID = hashlib.sha256(SECRET_KEY.encode()).hexdigest()[:8]
-REDIS_URL = os.environ.get("CLOSERANKS_REDIS_URL", "")
+REDIS_URL = tls.verified(os.environ.get("CLOSERANKS_REDIS_URL", ""))
 # Where nodes reach Redis, if that differs. HOST in it stands for the name by which they reach the web server.
 NODE_REDIS_URL = os.environ.get("CLOSERANKS_NODE_REDIS_URL", REDIS_URL)
 WEBHOOK_URL = os.environ.get("CLOSERANKS_WEBHOOK_URL", "")
@@ -71,8 +71,7 @@ DATABASES: dict[str, Any] = {
     }
 }
 if _database_url := os.environ.get("CLOSERANKS_DATABASE_URL"):
-    DATABASES["default"] = dj_database_url.parse(_database_url, conn_health_checks=True)
-    DATABASES["default"].setdefault("OPTIONS", {})["pool"] = {"min_size": 1, "max_size": 20}
+    DATABASES["default"] = database_at(_database_url)
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 MEDIA_ROOT = HOME.path / "files"
@@ -99,5 +98,9 @@ LOGGING = {
     "formatters": {"plain": {"format": "%(asctime)s %(name)s: %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "stream": sys.stderr, "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}, "channels_redis": {"level": "CRITICAL"}},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        "channels_redis": {"level": "CRITICAL"},
+        "psycopg.pool": {"level": "ERROR"},  # it warns for each connection, several times a second, in an outage
+    },
 }

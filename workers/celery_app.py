@@ -1,6 +1,5 @@
 """The node's Celery worker. Its one task hands an order to the supervisor, so it is short and safe to repeat."""
 
-import os
 import signal
 import socket
 import sys
@@ -10,9 +9,8 @@ import msgspec
 from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 
-from closeranks import linux
+from closeranks import linux, tls
 from closeranks.messages.node import ORDER_TASK, ORDERS_KEY, Welcome
-from workers.uplink import redis_tls
 
 
 def main() -> None:
@@ -31,8 +29,7 @@ def main() -> None:
     worker_class = app.Worker  # loads most of Celery while the supervisor is still joining
     welcome = msgspec.json.decode(supervisor.makefile().readline(), type=Welcome)
     app.conf.update(
-        broker_url=welcome.redis_url,
-        broker_use_ssl=redis_tls(welcome.redis_url),
+        broker_url=tls.verified(welcome.redis_url),
         # An order that is lost is sent again by the reconciler, so Celery need not track what is unacknowledged.
         broker_transport_options={"global_keyprefix": welcome.key_prefix, "ack_emulation": False},
         broker_connection_max_retries=None,

@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
-from closeranks.client import CA_VARIABLE
+from closeranks import tls
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
 from closeranks.messages.job import AppKind
@@ -69,7 +69,6 @@ def launch(
 ) -> notes.Launch:
     program, redis = assignment.program, urlsplit(node.uplink.welcome.redis_url)
     login = f"{quote(assignment.redis_user)}:{quote(assignment.redis_password)}@{redis.netloc.rpartition('@')[2]}"
-    trust = {"ssl_ca_certs": os.environ[CA_VARIABLE]} if redis.scheme == "rediss" and CA_VARIABLE in os.environ else {}
     return notes.Launch(
         rank=order.rank,
         local_rank=order.local_rank,
@@ -78,7 +77,7 @@ def launch(
         node=node.name,
         host=node.address,
         transport=program.transport,
-        redis_url=redis._replace(netloc=login, query=urlencode(trust)).geturl(),
+        redis_url=tls.verified(redis._replace(netloc=login).geturl()),
         key_prefix=assignment.key_prefix,
         secret=assignment.secret,
         libraries=str(node.templates.libraries),

@@ -1,20 +1,22 @@
 """A node's two lines to the control plane: HTTP for joining and for files, Redis for reports."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 import redis
 
-from closeranks.client import CA_VARIABLE, Client, Refused, Unreachable
+from closeranks import tls
+from closeranks.client import Client, Refused, Unreachable
 from closeranks.messages.node import REPORTS_KEY, JoinRequest, Welcome
 
 T = TypeVar("T")
@@ -24,12 +26,13 @@ FIRST_RETRY_S, LAST_RETRY_S = 0.02, 1.0
 REDIS_TIMEOUT_S = 3
 SERVER_ERROR_TRIES = 10
 NOT_YET = 425
+BEAT_VARIABLE = "CLOSERANKS_BEAT_FILE"  # touched with each report that arrives, for a container's health check
 
 
-def redis_tls(url: str) -> dict[str, Any]:
-    if not url.startswith("rediss:"):
-        return {}
-    return {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True, "ssl_ca_certs": os.environ.get(CA_VARIABLE)}
+def _redis_at(url: str) -> redis.Redis:
+    return redis.Redis.from_url(
+        tls.verified(url), socket_timeout=REDIS_TIMEOUT_S, socket_connect_timeout=REDIS_TIMEOUT_S
+    )
 
 
 async def persist(request: Callable[[], T]) -> T:
@@ -56,12 +59,32 @@ class Uplink:
         self._url, self._joiner, self._request = url, Client(url, join_token), request
         self._report = b""
         self._news = threading.Condition()
+        self._has_complained = False
         self.failing = False
 
     async def join(self) -> None:
-        answer = await persist(lambda: self._joiner.post("node/join", msgspec.to_builtins(self._request)))
-        self.welcome = msgspec.convert(answer, Welcome)
+        first = not hasattr(self, "welcome")
+        self.welcome = msgspec.convert(await persist(self._ask_to_join), Welcome)
         self.client = Client(self._url, self.welcome.token)
+        if first:
+            await asyncio.to_thread(self._try_redis)
+
+    def _ask_to_join(self) -> Any:
+        try:
+            return self._joiner.post("node/join", msgspec.to_builtins(self._request))
+        except Unreachable as error:
+            if not self._has_complained:
+                log.info("Cannot join yet, and will keep trying: %s", error)
+            self._has_complained = True
+            raise
+
+    def _try_redis(self) -> None:
+        """Celery would wait without a word for a port that is closed, or a certificate that it cannot trust."""
+        try:
+            with _redis_at(self.welcome.redis_url) as connection:
+                connection.ping()
+        except redis.RedisError as error:
+            log.warning("Cannot reach Redis, and will keep trying: %s", error)
 
     def own_address(self) -> str:
         """The address from which this node reaches Redis, and at which other nodes most likely reach it."""
@@ -92,8 +115,7 @@ class Uplink:
             welcome = self.welcome
             if welcome.redis_url != url:
                 url = welcome.redis_url
-                timeouts = {"socket_timeout": REDIS_TIMEOUT_S, "socket_connect_timeout": REDIS_TIMEOUT_S}
-                connection = redis.Redis.from_url(url, **timeouts, **redis_tls(url))
+                connection = _redis_at(url)
             try:
                 fields: Any = {"report": report, "sent_at": time.time()}
                 connection.xadd(welcome.key_prefix + REPORTS_KEY, fields, maxlen=1, approximate=False)
@@ -104,6 +126,9 @@ class Uplink:
                 time.sleep(0.1)
                 continue
             self.failing = False
+            if beat_file := os.environ.get(BEAT_VARIABLE):
+                with contextlib.suppress(OSError):
+                    Path(beat_file).touch()
             with self._news:
                 if self._report is report:
                     self._report = b""

@@ -2,6 +2,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Any, TypeVar
 
 from asgiref.sync import sync_to_async
+from django.db import connection
 from django.db.models import Model, QuerySet
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
@@ -37,5 +38,6 @@ def download(pieces: Iterator[bytes], name: str) -> StreamingHttpResponse:
         while piece := await sync_to_async(lambda: next(pieces, b""))():
             yield piece
 
+    connection.close()  # or slow downloads would hold all of PostgreSQL's pool
     disposition = content_disposition_header(True, "".join(filter(str.isprintable, name))) or "attachment"
     return StreamingHttpResponse(read(), "application/octet-stream", headers={"Content-Disposition": disposition})

@@ -1,4 +1,6 @@
-from django.db import connection
+import logging
+
+from django.db import OperationalError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path
 from ninja import NinjaAPI
@@ -35,8 +37,18 @@ def _malformed(request: HttpRequest, error: ValidationError) -> HttpResponse:
     return _error(422, "; ".join(f"{'.'.join(map(str, it['loc'][1:]))}: {it['msg']}" for it in error.errors[:5]))
 
 
+@api.exception_handler(OperationalError)
+def _unavailable(request: HttpRequest, error: OperationalError) -> HttpResponse:
+    """Nodes wait out a 503 however long it lasts, and give up on repeated 500s."""
+    logging.getLogger(__name__).warning("The database is not available: %s", error)
+    return _error(503, "the database is not available")
+
+
 def healthz(request: HttpRequest) -> HttpResponse:
-    connection.ensure_connection()
+    try:
+        connection.ensure_connection()
+    except OperationalError as error:
+        return _unavailable(request, error)
     return JsonResponse({"ok": True})
 
 

@@ -6,13 +6,17 @@ import os
 import click
 
 from closeranks.client import CA_VARIABLE, Client
-from controlplane.cli.connect import TOKEN_VARIABLE, connect
+from controlplane.cli.connect import TOKEN_VARIABLE, Connection, connect
 from controlplane.cli.tables import age, json_option, show_rows
 from controlplane.home import Home, write_privately
 
 
 def login_link(client: Client, url: str | None = None, user: str | None = None) -> str:
     return f"{url or client.url}/login/{client.post('tokens', {'kind': 'login', 'user': user})['token']}"
+
+
+def _print_link(connection: Connection, user: str | None) -> None:
+    print(login_link(connection.client, connection.running.public_url if connection.running else None, user))
 
 
 @click.command()
@@ -47,7 +51,7 @@ def login(url: str | None, token: str | None, tls_ca: str | None, forget: bool) 
 @click.option("--user", help="For this user. Only an admin may.")
 def link(user: str | None) -> None:
     """Print a new one-time login link for the dashboard."""
-    print(login_link(connect().client, user=user))
+    _print_link(connect(), user)
 
 
 @click.command()
@@ -79,6 +83,6 @@ def revoke(token_id: int) -> None:
 @click.option("--admin", is_flag=True, help="May control all jobs, nodes and users.")
 def adduser(name: str, admin: bool) -> None:
     """Add a user, and print their login link. Whoever may submit a job has a shell on the nodes."""
-    client = connect().client
-    client.post("users", {"name": name, "admin": admin})
-    print(login_link(client, user=name))
+    connection = connect()
+    connection.client.post("users", {"name": name, "admin": admin})
+    _print_link(connection, name)

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import sys
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -24,7 +25,8 @@ def default_name() -> str:
 
 @click.command()
 @click.argument("url")
-@click.option("--token", required=True, envvar="CLOSERANKS_JOIN_TOKEN", help="From `closeranks token --join`.")
+@click.option("--token", envvar="CLOSERANKS_JOIN_TOKEN", help="From `closeranks token --join`.")
+@click.option("--token-file", type=_FILE, help="A file that holds the token, which keeps it out of the process list.")
 @click.option("--name", default=default_name, help="The default is the host's name. One that is taken gets a number.")
 @click.option(
     "--slots", type=click.IntRange(1), help="Ranks that may run here at once. The default is one for each core."
@@ -38,8 +40,12 @@ def default_name() -> str:
 @click.option(
     "--tls-ca", type=_FILE, help="Who signed the control plane's certificate, if the system does not trust them."
 )
-def node(url: str, cache_gib: float, tls_ca: str | None, **options: Any) -> None:
+def node(url: str, token_file: str | None, cache_gib: float, tls_ca: str | None, **options: Any) -> None:
     """Join this machine to the control plane at URL, and run ranks for it."""
+    if token_file:
+        options["token"] = Path(token_file).read_text(errors="replace").strip()
+    if not re.fullmatch(r"[!-~]+", options["token"] or ""):
+        raise click.UsageError("give a token from `closeranks token --join`, with --token or --token-file")
     if tls_ca:
         os.environ[CA_VARIABLE] = tls_ca
     Client(url, options["token"])  # refuses a malformed address here, and not in a loop of restarts

@@ -25,6 +25,19 @@ def find() -> str:
     return str(folder / "bin" / "redis-server")
 
 
+def check(url: str) -> None:
+    """For a Redis that someone else runs. Nodes and jobs each get a user there, so ours needs the ACL commands."""
+    import redis
+
+    from closeranks import tls
+
+    try:
+        with redis.Redis.from_url(tls.verified(url), socket_timeout=5, socket_connect_timeout=5) as connection:
+            connection.acl_users()
+    except (ValueError, redis.RedisError) as error:
+        raise Error(f"cannot use the Redis of CLOSERANKS_REDIS_URL: {error}") from None
+
+
 def _version(server: str) -> tuple[int, ...]:
     found = re.search(r"v=(\d+)\.(\d+)", subprocess.run([server, "--version"], capture_output=True, text=True).stdout)
     return tuple(map(int, found.groups())) if found else ()
@@ -50,10 +63,13 @@ async def _fetch(folder: Path) -> None:
     (folder / "installed").touch()
 
 
-def configuration(folder: Path, password: str, hosts: Sequence[str], port: int, tls: tuple[str, str] | None) -> str:
+def essentials(password: str) -> list[str]:
     """It keeps nothing on disk: the reconciler rebuilds it from the database."""
-    lines = [f"bind {' '.join(hosts)}", f"requirepass {password}", f"dir {_quoted(str(folder))}"]
-    lines += ['save ""', "appendonly no", "hz 2", "loglevel warning", "logfile redis.log"]
+    return [f"requirepass {password}", 'save ""', "appendonly no", "hz 2", "loglevel warning"]
+
+
+def configuration(folder: Path, password: str, hosts: Sequence[str], port: int, tls: tuple[str, str] | None) -> str:
+    lines = [*essentials(password), f"bind {' '.join(hosts)}", f"dir {_quoted(str(folder))}", "logfile redis.log"]
     if tls is None:
         return "\n".join([*lines, f"port {port}\n"])
     files = [f"tls-cert-file {_quoted(tls[0])}", f"tls-key-file {_quoted(tls[1])}"]

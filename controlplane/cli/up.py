@@ -5,23 +5,21 @@ import contextlib
 import errno
 import fcntl
 import ipaddress
-import json
 import os
 import signal
 import socket
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import IO
-from urllib.parse import urlencode
 
 import click
 
 from closeranks.client import CA_VARIABLE, Client, Unreachable
 from closeranks.errors import Error
 from closeranks.messages.node import NodeSettings
-from controlplane.cli import redis_server
+from controlplane.cli import certificates, redis_server
 from controlplane.cli.accounts import login_link
 from controlplane.cli.keeper import Keeper, Part, node_part, python_part
 from controlplane.cli.node import default_name
@@ -127,10 +125,13 @@ class _Cluster:
         self._url, self._public_url = (f"{scheme}://{host}:{port}" for host in (self._own_host, public))
         if options.tls_ca:
             os.environ[CA_VARIABLE] = options.tls_ca
+        if options.tls_cert and options.tls_key:
+            certificates.check(options.tls_cert, options.tls_key, own)
         self._client = Client(self._url, home.secrets.admin_token)
 
     def _redis(self) -> tuple[list[Part], dict[str, str]]:
         if "CLOSERANKS_REDIS_URL" in os.environ:
+            redis_server.check(os.environ["CLOSERANKS_REDIS_URL"])
             return [], {}
         options, home = self._options, self._home
         # Ranks on other nodes outlive this process, and know Redis only by the port that it had.
@@ -145,12 +146,9 @@ class _Cluster:
         tls = (options.tls_cert, options.tls_key) if options.tls_cert and options.tls_key else None
         password, settings = home.secrets.redis_password, home.path / "redis.conf"
         write_privately(settings, redis_server.configuration(home.path, password, [self._address], port, tls))
-        scheme, trust = "redis", ""
-        if tls:
-            ca = {"ssl_ca_certs": options.tls_ca} if options.tls_ca else {}
-            scheme, trust = "rediss", "?" + urlencode({"ssl_cert_reqs": "required"} | ca)
+        scheme = "rediss" if tls else "redis"
         return [Part("Redis", [redis_server.find(), str(settings)], os.environ)], {
-            "CLOSERANKS_REDIS_URL": f"{scheme}://:{password}@{self._own_host}:{port}/0{trust}",
+            "CLOSERANKS_REDIS_URL": f"{scheme}://:{password}@{self._own_host}:{port}/0",
             "CLOSERANKS_NODE_REDIS_URL": f"{scheme}://HOST:{port}/0",
         }
 
@@ -211,6 +209,7 @@ class _Cluster:
                 await keeper.stop(servers[:2])
         finally:
             await keeper.end_all()
+            self._listener.close()  # which frees a thread that waits for an answer from a server that never started
         if serving.done() and not serving.cancelled():
             serving.result()
         if keeper.failure:
@@ -232,8 +231,8 @@ class _Cluster:
     async def _serve(self, keeper: Keeper, began: float) -> None:
         options, home = self._options, self._home
         await self._await_nodes("online", began, patience_s=120)
-        running = json.dumps(asdict(Running(self._url, os.getpid(), options.background, self._private, options.tls_ca)))
-        write_privately(home.running_file, running)
+        ca_file = os.environ.get(CA_VARIABLE)
+        home.announce(Running(self._url, os.getpid(), options.background, self._private, ca_file, self._public_url))
         keeper.ready = True
         if not options.background:
             link = await asyncio.to_thread(login_link, self._client, self._public_url)

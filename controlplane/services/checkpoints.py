@@ -48,7 +48,7 @@ def take_shard(
     kept = False
     try:
         with transaction.atomic():
-            Job.objects.select_for_update().get(id=job.id)  # so that one of two last shards sees the other
+            Job.objects.select_for_update(no_key=True).get(id=job.id)  # so that one of two last shards sees the other
             attempt = _sender(job, node, attempt_id)
             checkpoint, _ = job.checkpoints.get_or_create(
                 defaults={"local_shards": local_shards}, generation=attempt.generation, version=version

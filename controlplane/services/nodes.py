@@ -42,9 +42,11 @@ def join(token: Token, request: JoinRequest, host: str) -> Welcome:
     if not (1 <= request.slots <= MOST_SLOTS and any(request.machine.packages) and len(request.boot) <= 32):
         raise Refusal(422, f"a node has a core and from 1 to {MOST_SLOTS:,} slots")
     with transaction.atomic():
-        Token.objects.select_for_update().get(id=token.id)  # nodes that join at once must not pick one name
+        # Nodes that join at once, by whatever tokens, must not pick one name. A lock on a key would deadlock with the
+        # reconciler's checks of its foreign keys.
+        Token.objects.select_for_update(no_key=True).earliest("id")
         identity = accounts.digest(request.identity)
-        node = Node.objects.select_for_update().filter(identity=identity).first() or Node(identity=identity)
+        node = Node.objects.select_for_update(no_key=True).filter(identity=identity).first() or Node(identity=identity)
         if not node.name:
             names = itertools.chain([request.name], (f"{request.name}-{number}" for number in itertools.count(2)))
             taken = set(Node.objects.filter(name__startswith=request.name).values_list("name", flat=True))

@@ -11,7 +11,7 @@ import msgspec
 import redis
 from celery import Celery
 from django.conf import settings
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, InterfaceError, connection, transaction
 from django.db.models import F
 
 from closeranks.messages.job import Place
@@ -51,7 +51,7 @@ class Reconciler:
                 time.sleep(4 * RETRY_S)
             except Deposed:
                 pass
-            except (redis.RedisError, kombu.exceptions.OperationalError, DatabaseError) as error:
+            except (redis.RedisError, kombu.exceptions.OperationalError, DatabaseError, InterfaceError) as error:
                 if complaint != type(error).__name__ and hasattr(self, "_fleet"):
                     log.warning("Starting afresh after: %s", error)
                 complaint = type(error).__name__

@@ -8,7 +8,7 @@ import time
 import urllib.request
 
 from django.conf import settings
-from django.db import DatabaseError, close_old_connections
+from django.db import DatabaseError, connection
 
 from controlplane.models import Cluster, Event
 
@@ -47,7 +47,9 @@ class Webhook:
                     _post(event)
                     Cluster.objects.update(last_event_posted=event.id)
             except DatabaseError:
-                close_old_connections()
+                pass  # the reconciler meets the same trouble, and pokes when it has started afresh
+            finally:
+                connection.close()  # one that is kept would be dead after a restart of the database
 
 
 def _post(event: Event) -> None:
