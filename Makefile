@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PINNED := --quiet --constraint constraints.txt
 
-.PHONY: demo test lint pytest browser benchmark pins
+.PHONY: demo test lint pytest pytest-postgres browser postgres benchmark pins
 
 demo: .venv/installed
 	$(BIN)/closeranks demo
 
-test: lint pytest
+test: lint pytest pytest-postgres
 
 lint: .venv/installed-test
 	$(BIN)/ruff check
@@ -15,8 +15,18 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-pytest: .venv/installed-test browser
+pytest: .venv/installed-test browser postgres
 	$(BIN)/pytest
+
+# The tests that use a cluster, again. The URL is short because pg_virtualenv gives the rest in libpq's variables.
+pytest-postgres: .venv/installed-test browser postgres
+	CLOSERANKS_TEST_POSTGRES_URL=postgres:///postgres pg_virtualenv -t -o fsync=off $(BIN)/pytest
+
+# After the browser, since two installations at once would fight over apt's lock.
+postgres: browser
+	{ command -v pg_virtualenv && ls /usr/lib/postgresql/*/bin/initdb; } >/dev/null 2>&1 \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql >/dev/null; } \
+	|| { echo "The tests need PostgreSQL: sudo apt-get install postgresql. Without it, run $(BIN)/pytest." >&2; exit 1; }
 
 # The tests use the Chromium on PATH, or else Playwright's own.
 browser: .venv/installed-test

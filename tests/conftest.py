@@ -1,11 +1,22 @@
 import itertools
 
 import pytest
-from harness import ROOT, Cluster
+from harness import POSTGRES_URL, ROOT, Cluster
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On PostgreSQL, keep only the tests that the database can matter to."""
+
+    def matters(item):
+        return {"shared_cluster", "new_cluster"} & {*item.fixturenames} and not item.get_closest_marker("any_database")
+
+    if POSTGRES_URL:
+        config.hook.pytest_deselected(items=[item for item in items if not matters(item)])
+        items[:] = filter(matters, items)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,9 @@
 """Real clusters for tests and benchmarks, driven the way a user drives them."""
 
+import atexit
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import textwrap
 import time
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import psutil
 
@@ -18,6 +20,8 @@ from closeranks.client import Client, Unreachable
 COMMAND = str(Path(sys.executable).with_name("closeranks"))
 ROOT = Path(__file__).parents[1]
 ENDED = ("succeeded", "failed", "cancelled")
+# A PostgreSQL database whose user may create others. Where it is set, each cluster gets one in place of SQLite.
+POSTGRES_URL = os.environ.get("CLOSERANKS_TEST_POSTGRES_URL")
 
 
 def wait_for(condition, timeout_s=30, what=None):
@@ -53,12 +57,29 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 
+def new_database(server_url):
+    """The URL of an empty PostgreSQL database, which is dropped when the tests end."""
+    import psycopg
+
+    def execute(statement):
+        with psycopg.connect(server_url, autocommit=True) as connection:
+            connection.execute(statement)
+
+    name, server = f"closeranks_test_{secrets.token_hex(6)}", urlsplit(server_url)
+    execute(f"CREATE DATABASE {name}")
+    if server_url == POSTGRES_URL:  # any other server is a test's own, and gone by then
+        atexit.register(execute, f"DROP DATABASE {name} WITH (FORCE)")
+    return f"postgres://{server.netloc}/{name}?{server.query}"
+
+
 class Cluster:
     """A home, with `closeranks up` running on it between `start` and `stop`."""
 
     def __init__(self, home, *options, env=None, command=COMMAND):
         self.home, self.options, self.command = Path(home), options, command
         self.env = clean_environment() | {"CLOSERANKS_HOME": str(home)} | (env or {})
+        if POSTGRES_URL and "CLOSERANKS_DATABASE_URL" not in self.env:
+            self.env["CLOSERANKS_DATABASE_URL"] = new_database(POSTGRES_URL)
         self.log = self.home.with_name(self.home.name + ".log")
         self.process = None
         self.port = 0
