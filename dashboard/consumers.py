@@ -142,7 +142,7 @@ class PageConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             text, cost_s = await _in_thread(lambda: _news_of(name, part))
             if text is not None:
                 await self._say({"type": "websocket.send", "text": text})
-            # The first read takes in the job's whole history, once. Paying for it would freeze the page for minutes.
+            # The first read takes in the job's whole history, and is the price of opening the page.
             await asyncio.sleep(allowance.pause_s(time.monotonic(), 0 if first else cost_s))
             first = False
             with contextlib.suppress(TimeoutError):

@@ -27,8 +27,8 @@ def build(request: HttpRequest, id: int) -> Page:
     may_control = jobs.may_control(cast(User, request.user), job)
     last_event = partial(_last_event, job)  # whatever becomes of a fault is told in an event too
     parts = {
-        "summary": Fragment("summary", partial(_summary, id, may_control), reread_s=1),
-        "lanes": Fragment("lanes", partial(lanes, id, may_control), reread_s=1),
+        "summary": Fragment("summary", partial(_summary, id, may_control)),
+        "lanes": Fragment("lanes", partial(lanes, id, may_control)),
         "faults": Fragment("faults", partial(_faults, job), last_event),
         "events": Fragment("events", partial(_events, job), last_event),
         "files": Fragment("files", partial(_files, job), partial(_files_stamp, job)),
@@ -44,6 +44,7 @@ def _summary(id: int, may_control: bool) -> Context:
     faults = job.faults.aggregate(count=Count("id"), recovery=Avg(F("recovered_at") - F("began_at")))
     return {
         "job": job,
+        "ticking": job.ended_at is None,
         "command": JobOut.resolve_command(job),
         "faults": faults["count"],
         "recovery_s": None if faults["recovery"] is None else faults["recovery"].total_seconds(),

@@ -30,7 +30,7 @@ def build(request: HttpRequest) -> Page:
         raise Refusal(404, "there is no such page of jobs")
     parts = {
         "nodes": Fragment("nodes", partial(_nodes, request)),
-        "jobs": Fragment("jobs", partial(_jobs, None if before is None else int(before)), reread_s=5),
+        "jobs": Fragment("jobs", partial(_jobs, None if before is None else int(before))),
     }
     return Page("jobs", parts)
 
@@ -41,6 +41,7 @@ def _jobs(before: int | None) -> Context:
     faults = dict(Fault.objects.filter(job__in=shown).values_list("job").annotate(Count("id")))
     return {
         "rows": [(job, faults.get(job.id, 0)) for job in shown],
+        "ticking": any(job.started_at and not job.ended_at for job in shown),
         "older": shown[-1].id if len(found) > len(shown) else None,
         "is_first": before is None,
     }

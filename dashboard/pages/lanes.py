@@ -63,6 +63,7 @@ def lanes(id: int, may_control: bool) -> Context:
 
     return {
         "job": job,
+        "ticking": job.ended_at is None,
         "ticks": axis.ticks(),
         "stages": list(timeline.Stage),
         "lanes": [_lane(job, rank, lives[rank.id], marks[rank.number], axis, may_control) for rank in ranks],

@@ -4,7 +4,7 @@ import itertools
 import math
 from datetime import datetime
 
-from django.db.models import F, Max
+from django.db.models import F, Max, QuerySet
 
 from closeranks.wording import counted
 from controlplane.models import Fault, Job, Metric
@@ -12,6 +12,8 @@ from dashboard.curves import MAX_CHARTS, Chart, Charts
 from dashboard.pages.parts import Part
 
 ROWS_AT_ONCE = 50_000
+MAX_NEW_ROWS = 10_000  # in one read of a job that is being followed
+SAMPLED_RUN = 50
 MAX_FAULT_LINES = 50
 
 
@@ -23,6 +25,7 @@ class Metrics(Part):
         self._charts = Charts()
         self._last_row: int | None = None
         self._ended_at: datetime | None = None
+        self._sampled = False
         self._sent: object = None
 
     def read(self) -> object | None:
@@ -41,25 +44,34 @@ class Metrics(Part):
 
     def _take_rows(self, ended_at: datetime | None) -> set[str]:
         newest = Metric.objects.aggregate(id=Max("id"))["id"] or 0
-        # PostgreSQL may commit rows out of the order of their ids, so the final curves are read afresh.
+        # Following may sample rows, or miss some that PostgreSQL commits out of order, so final curves are read afresh.
         if self._last_row is None or (ended_at is not None and ended_at != self._ended_at):
-            self._charts, self._last_row = Charts(), newest
-            rows = Metric.objects.filter(job=self._id, id__lte=newest).order_by("name", "rank")
+            self._charts, self._sampled = Charts(), False
+            rows = Metric.objects.filter(job=self._id, id__lte=newest)
         else:
-            # With a plain `job=`, the database would walk the job's whole index and not this short run of ids.
-            ours = Metric.objects.alias(of=F("job_id") + 0).filter(of=self._id)
-            rows = ours.filter(id__gt=self._last_row, id__lte=newest).order_by("name", "rank")
-            self._last_row = newest
-        self._ended_at = ended_at
-        found = rows.values_list("name", "rank", "at", "value", "version").iterator(ROWS_AT_ONCE)
+            rows = self._rows_between(self._last_row, newest)
+        self._last_row, self._ended_at = newest, ended_at
+        found = rows.order_by("name", "rank").values_list("name", "rank", "at", "value", "version").iterator()
         changed: set[str] = set()
         while batch := list(itertools.islice(found, ROWS_AT_ONCE)):
             changed |= self._charts.add(batch)
         return changed
 
+    def _rows_between(self, after: int, newest: int) -> QuerySet[Metric]:
+        # With a plain `job=`, the database would walk the job's whole index and not this short run of ids.
+        rows = Metric.objects.alias(of=F("job_id") + 0).filter(of=self._id, id__gt=after, id__lte=newest)
+        if newest - after <= MAX_NEW_ROWS or (count := rows.count()) <= MAX_NEW_ROWS:
+            return rows
+        self._sampled = True
+        # Short runs and not single rows, since the names take turns and a stride could miss one for good.
+        period = count * SAMPLED_RUN // MAX_NEW_ROWS
+        return rows.alias(phase=F("id") % period).filter(phase__lt=SAMPLED_RUN)
+
     def _note(self) -> str:
         if not self._charts.by_name:
             return "No metrics yet. A rank records one with cr.log(loss=value)."
+        if self._sampled:
+            return "Values come too fast to follow, so the newest are sampled. A reload, or the job's end, reads all."
         return f"Only {MAX_CHARTS} metrics are drawn. The API has them all." if self._charts.more_names else ""
 
 

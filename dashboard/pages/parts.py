@@ -21,17 +21,22 @@ class Part:
 
 @dataclass
 class Fragment(Part):
-    """A part that is HTML. `stamp` is a cheap value that changes whenever the content does."""
+    """A part that is HTML.
+
+    `stamp` is a cheap value that changes whenever the content does. A context with a true `ticking` shows a time that
+    is still running, and is reread every second.
+    """
 
     template: str
     context: Callable[[], Context]
     stamp: Callable[[], object] = object
-    reread_s: float = Part.reread_s
     _stamped: object = field(default_factory=object, init=False)
     _sent: str | None = field(default=None, init=False)
 
     def render(self) -> str:
-        return render_to_string(f"dashboard/parts/{self.template}.html", self.context())
+        context = self.context()
+        self.reread_s = 1 if context.get("ticking") else Part.reread_s
+        return render_to_string(f"dashboard/parts/{self.template}.html", context)
 
     def read(self) -> str | None:
         if (stamp := self.stamp()) == self._stamped:

@@ -4,6 +4,12 @@ import { element } from "./elements.js";
 
 const HEIGHT = 200;
 const DASHES = [[], [8, 4], [2, 3], [10, 3, 2, 3], [5, 5], [14, 4]]; // so that colour is not all that tells ranks apart
+const SECONDS = [1e-5, 1e-4, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20];
+const TIME_STEPS = [
+  ...SECONDS,
+  ...[1, 2, 5, 10, 20].map((minutes) => 60 * minutes),
+  ...[1, 2, 6, 12, 24, 48, 120, 240, 720, 2400].map((hours) => 3600 * hours),
+];
 const FAR_OUT = 1e4; // in units, for values outside the zoom
 
 const colour = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(name);
@@ -16,9 +22,8 @@ function number(value, digits = 5) {
 }
 
 function timeLabels(plot, ticks) {
-  const last = ticks.at(-1);
-  const [size, unit] = last >= 3 * 3600 ? [3600, "h"] : last >= 300 ? [60, "min"] : [1, "s"];
-  return ticks.map((tick) => `${number(tick / size, size > 1 ? 4 : 6)} ${unit}`);
+  const [size, unit] = [[3600, "h"], [60, "min"]].find(([size]) => ticks.every((tick) => tick % size === 0)) ?? [1, "s"];
+  return ticks.map((tick) => (tick ? `${number(tick / size, 9)} ${unit}` : "0"));
 }
 
 // uPlot's axes give up on very large and very small numbers, and a diverging loss reaches both.
@@ -28,6 +33,8 @@ function unitOf(curves, zoom) {
   const sizes = curves.flatMap(({ times, values }) => values.filter((value, index) => inView(times[index])).map(Math.abs));
   return 10 ** Math.floor(Math.log10(Math.max(...sizes))) || 1;
 }
+
+const widthOfLabels = (plot, labels) => 12 + 8 * Math.max(2, ...(labels ?? []).map((label) => label.length));
 
 function valueRange(plot, low, high) {
   if (low == null) return [0, 1];
@@ -87,7 +94,7 @@ class Chart {
 
   options() {
     const axis = { stroke: colour("--muted"), grid: { stroke: colour("--line"), width: 1 }, ticks: { show: false } };
-    const when = (plot, at) => (at == null ? "latest" : `${number(at, 4)} s, version ${this.versions.get(at)}`);
+    const when = (plot, at) => (at == null ? "latest" : `${number(at)} s, version ${this.versions.get(at)}`);
     const curve = (rank, index) => ({
       label: `rank ${rank}`,
       stroke: colour(`--curve-${index}`),
@@ -103,8 +110,8 @@ class Chart {
         y: { range: valueRange },
       },
       axes: [
-        { ...axis, size: 30, space: 80, values: timeLabels },
-        { ...axis, size: 56, values: (plot, ticks) => ticks.map((tick) => number(tick * this.unit)) },
+        { ...axis, size: 30, space: 56, incrs: TIME_STEPS, values: timeLabels },
+        { ...axis, size: widthOfLabels, values: (plot, ticks) => ticks.map((tick) => number(tick * this.unit)) },
       ],
       series: [{ label: "when", value: when }, ...this.ranks.map(curve)],
       cursor: { drag: { setScale: false }, points: { show: false } },
