@@ -1,0 +1,106 @@
+import json
+
+from harness import is_gone, wait_for
+from playwright.sync_api import expect
+
+BEFORE_THE_TIMER_MS = 10_000  # a part rereads by itself after 15 s, which would hide a dead subscription
+
+BIG_JOB = """
+    import json
+    from datetime import timedelta
+    from django.contrib.auth.models import User
+    from django.db import connection, transaction
+    from django.test import Client
+    from django.test.utils import CaptureQueriesContext
+    from controlplane.models import Attempt, Event, Fault, Job, Node, Rank
+
+    def queries(path):
+        with CaptureQueriesContext(connection) as made:
+            assert client.get(path).status_code == 200
+        return len(made)
+
+    client = Client(SERVER_NAME="localhost")
+    client.force_login(User.objects.first())
+    job, node = Job.objects.get(), Node.objects.get()
+    small, began = job.id, job.started_at
+    few = [queries("/"), queries(f"/jobs/{small}")]
+    with transaction.atomic():
+        for _ in range(30):
+            job.pk, job.key, job.size, job.ended_at = None, "", 1000, began + timedelta(seconds=1001)
+            job.save()
+        seat = dict(threads=1, seated=False, node=node, app=0, app_rank=0, local_rank=0, node_rank=0)
+        ranks = Rank.objects.bulk_create(Rank(job=job, number=number, **seat) for number in range(1000))
+        over = dict(generation=0, node=node, newcomer=False, moved=False, authorised=False, phase="ended")
+        for rank in ranks:
+            at = began + timedelta(seconds=rank.number)
+            times = dict(ordered_at=began, ended_at=at, ending="drill")
+            Attempt.objects.create(rank=rank, number=0, **times, **over)
+            times = dict(ordered_at=at, ended_at=job.ended_at, ending="clean")
+            rank.attempt = Attempt.objects.create(rank=rank, number=1, **times, **over)
+            times = dict(began_at=at, detected_at=at, recovered_at=at)
+            Fault.objects.create(job=job, node=node, kind="drill", action="replace", ranks=[rank.number], **times)
+            Event.objects.create(job=job, kind="notice", text="Something.")
+        Rank.objects.bulk_update(ranks, ["attempt"])
+    print(json.dumps([job.id, few, [queries("/"), queries(f"/jobs/{job.id}")]]))
+"""
+
+
+def test_a_page_outlives_the_web_server_and_redis(new_cluster, new_page, submit_gated, gate, tolerated):
+    cluster = new_cluster("--slots", 2).start()
+    page = new_page(cluster)
+    expect(page.locator("#jobs")).to_contain_text("closeranks run")
+    activity = cluster.home / "activity"
+    activity.unlink()
+    wait_for(activity.exists)
+
+    id = submit_gated(cluster, "-n", 2)
+    expect(page.locator(f"#job-{id} .state")).to_have_text("running")
+    expect(page.locator("#nodes")).to_contain_text("2 of 2 slots")
+    page.locator(f"#job-{id} a").click()
+    log = page.get_by_role("log")
+    expect(log.locator("div")).to_have_count(2)
+    page.evaluate("window.neverReloaded = true")
+
+    tolerated += ["WebSocket connection", "ERR_CONNECTION", "ERR_EMPTY_RESPONSE"]
+    page.locator("#disconnected").evaluate(
+        "it => new MutationObserver(() => (window.warned ||= it.checkVisibility())).observe(it, { attributes: true })"
+    )
+    cluster.processes("serve web")[0].terminate()
+    page.wait_for_function("() => window.warned")
+    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#disconnected")).to_be_hidden()
+
+    redis = cluster.processes("redis-server") or cluster.processes("valkey-server")
+    redis[0].kill()
+    wait_for(lambda: is_gone(redis[0].pid))
+    cluster.cli("kill", id, 1)
+    cluster.until(id, lambda job: job["faults"] and job["faults"][0]["recover_s"])
+    gate.touch()
+    cluster.wait(id)
+    expect(log).to_contain_text("rank 1 is done", timeout=BEFORE_THE_TIMER_MS)
+    expect(log.get_by_text("rank 0 is at the gate")).to_have_count(1)
+    expect(page.locator("#faults")).to_contain_text("recovered in")
+    assert page.evaluate("window.neverReloaded")
+    assert "could not be kept up to date" not in cluster.log.read_text()
+
+
+def test_a_huge_job_takes_no_more_queries_and_says_what_is_left_out(
+    new_cluster, new_page, submit_gated, gate, in_django
+):
+    cluster = new_cluster().start()
+    gate.touch()
+    cluster.wait(submit_gated(cluster, "-n", 1))
+    id, few, many = json.loads(in_django(cluster, BIG_JOB))
+    assert many == few
+
+    page = new_page(cluster, f"/jobs/{id}")
+    expect(page.locator("#rank-999 .mark")).to_have_count(1)
+    expect(page.locator("#lanes")).to_contain_text("968 more ranks left out")
+    expect(page.locator("#faults")).to_contain_text("970 older faults left out")
+    expect(page.locator("#events")).to_contain_text("900 older events left out")
+
+    page.get_by_role("link", name="Jobs", exact=True).click()
+    expect(page.locator("tbody tr")).to_have_count(25)
+    page.get_by_role("link", name="Older jobs").click()
+    expect(page.locator("tbody tr")).to_have_count(6)
+    assert page.request.get(f"{cluster.url}/jobs/{id + 1}").status == 404
