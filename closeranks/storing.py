@@ -39,9 +39,8 @@ class Storer:
 
     def fetch(self) -> tuple[Any, Any]:
         """The global and the local state that this generation starts from."""
-        with self._working:
-            self._line.send(notes.FetchCheckpoint())
-            fetched = self.answers.get()
+        self._line.send(notes.FetchCheckpoint())
+        fetched = self.answers.get()
         assert isinstance(fetched, notes.CheckpointFetched)
         state, local = (
             path and unpack(np.memmap(path, mode="r").data, True) for path in (fetched.state_path, fetched.local_path)

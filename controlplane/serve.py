@@ -4,6 +4,7 @@ import gc
 import os
 import socket
 import sys
+import tempfile
 from collections.abc import Callable
 
 from closeranks.errors import Error
@@ -16,6 +17,7 @@ def web(listener: socket.socket, on_ready: Callable[[], None] = lambda: None) ->
     from django.urls import get_resolver
 
     home = boot.configure()
+    tempfile.tempdir = str(home.path / "tmp")  # Django spools uploads there, and the system's may be small or in memory
     config = uvicorn.Config(
         "dashboard.asgi:application",
         loop="asyncio",

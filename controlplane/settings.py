@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 from closeranks import tls
@@ -80,7 +79,6 @@ STORAGES = {
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 FILE_UPLOAD_PERMISSIONS, FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o600, 0o700
-FILE_UPLOAD_TEMP_DIR: Path = HOME.path / "tmp"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 << 20
 
 CHANNEL_LAYERS = {

@@ -165,7 +165,7 @@ class Cluster:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=cwd, env=self.env | (env or {}), **pipes)
 
-    def cli(self, *words, cwd=None, env=None, code=0, timeout_s=150):
+    def cli(self, *words, cwd=None, env=None, code=0, timeout_s=60):
         """Runs a command and checks its exit code, unless `code` is None."""
         command = [self.command, *map(str, words)]
         done = subprocess.run(
@@ -188,7 +188,7 @@ class Cluster:
         """The job, once `condition(job)` holds."""
         return wait_for(lambda: condition(job := self.job(id)) and job, timeout_s, lambda: self.describe(id))
 
-    def wait(self, id, state="succeeded", timeout_s=120):
+    def wait(self, id, state="succeeded", timeout_s=90):
         job = self.until(id, lambda job: job["state"] in ENDED, timeout_s)
         assert job["state"] == state, self.describe(id)
         return job

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +62,14 @@ class Follower:
             time.sleep(pause_s)
             progress = self._next()
             job: Row = progress["job"]
-            events = progress["events"]
-            self._tell([event for event in events if event["kind"] == "started" and not self._shown])
-            print_lines(progress["log"]["lines"], job["size"] > 1, tracebacks=False)
-            self._tell([event for event in events if event["kind"] != "ended"])
+            lines = progress["log"]["lines"]
+            for event in progress["events"]:
+                at = datetime.fromisoformat(event["at"]).timestamp()
+                earlier = next((index for index, line in enumerate(lines) if line["at"] >= at), len(lines))
+                print_lines(lines[:earlier], job["size"] > 1, tracebacks=False)
+                del lines[:earlier]
+                self._tell(event)
+            print_lines(lines, job["size"] > 1, tracebacks=False)
             if job["state"] in ENDED and not self._has_more(progress):
                 say(f"Job {job['id']} {job['state']}. {job['reason']}")
                 return job
@@ -85,15 +90,13 @@ class Follower:
         self._cursor = progress["log"]["cursor"]
         return progress
 
-    def _tell(self, events: list[Row]) -> None:
-        for event in events:
-            fault = event["fault"] if event["kind"] == "fault" else None
-            # One exception, raised on every rank and then again on every retry, is shown once.
-            repeated = fault and fault["traceback"] and not self._say_once(fault["traceback"].rstrip(), fault["cause"])
-            if fault and repeated and fault["kind"] == "exception":
-                continue
-            if not fault or fault["action"] != "fail":  # which the last line tells
-                self._say_once(event["text"], f"event {event['id']}")
+    def _tell(self, event: Row) -> None:
+        fault = event["fault"] if event["kind"] == "fault" else None
+        # One exception, raised on every rank and then again on every retry, is shown once.
+        repeated = fault and fault["traceback"] and not self._say_once(fault["traceback"].rstrip(), fault["cause"])
+        told_at_the_end = event["kind"] == "ended" or (fault and fault["action"] == "fail")
+        if not told_at_the_end and not (fault and repeated and fault["kind"] == "exception"):
+            say(event["text"])
 
     def _say_once(self, text: str, key: str | None = None) -> bool:
         new = (key or text) not in self._shown

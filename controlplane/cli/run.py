@@ -46,7 +46,7 @@ def _read_count(text: str | None) -> tuple[int | None, int]:
 
 def _interpreter(given: str | None) -> str | None:
     if given is not None:
-        found = given if "/" in given else shutil.which(given)
+        found = given if "/" in given or Path(given).is_dir() else shutil.which(given)
         if found is None:
             raise click.UsageError(f"--python {given}: no such command. Give its path on the nodes.")
         path = programs.absolute(found)

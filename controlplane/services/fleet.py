@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from django.db.models import prefetch_related_objects
+
 from closeranks.messages.node import NodeReport
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, FaultKind, FaultView, NodeState, NodeView
@@ -39,6 +41,8 @@ class Fleet:
             self._heard_at.setdefault(node.id, now)
             if node.id in self.heard and self.heard[node.id].report.boot != node.boot:
                 del self.heard[node.id]
+            if node.id in self.heard:  # a release does not clear what the node still reports
+                self._sync_conditions(node, self.heard[node.id].report)
             self._refresh(node, now)
 
     def _refresh(self, node: Node, now: float) -> None:
@@ -72,7 +76,6 @@ class Fleet:
 
     def hear(self, node_id: int, heard: Heard, now: float) -> None:
         node, report = self.rows[node_id], heard.report
-        before = self.heard.get(node_id)
         self.heard[node_id] = heard
         state = NodeState.STOPPED if report.leaving else NodeState.ONLINE
         # The guard on `boot` keeps this from undoing a join that the web server has just stored.
@@ -81,22 +84,21 @@ class Fleet:
         ):
             node.state, node.since = state, moment(now)
             node.faults.filter(job=None, kind=FaultKind.NODE_LOST, recovered_at=None).update(recovered_at=moment(now))
-        if before is None or before.report.troubles != report.troubles:
-            self._sync_conditions(node, report)
-            self.reload(now, [node_id])
-        else:
-            self._refresh(node, now)
+        self._sync_conditions(node, report)
+        self._refresh(node, now)
 
     def _sync_conditions(self, node: Node, report: NodeReport) -> None:
-        reported = {(it.card, it.unhealthy, it.cause) for it in (nodes.condition_for(node, t) for t in report.troubles)}
-        gone = [
-            it.id
-            for it in node.conditions.all()
-            if not it.lasting and (it.card, it.unhealthy, it.cause) not in reported
-        ]
-        if gone:
+        def by_content(conditions: Iterable[Condition]) -> dict[object, Condition]:
+            return {(it.card, it.unhealthy, it.cause): it for it in conditions}
+
+        stored = by_content(node.conditions.all())
+        reported = by_content(nodes.condition_for(node, trouble) for trouble in report.troubles)
+        gone = [it.id for content, it in stored.items() if not it.lasting and content not in reported]
+        if gone or reported.keys() - stored.keys():
             Condition.objects.filter(id__in=gone).delete()
-        nodes.add_conditions(node, report.troubles)
+            nodes.add_conditions(node, report.troubles)
+            node.refresh_from_db(fields=["conditions"])
+            prefetch_related_objects([node], "conditions")
 
     def find_lost(self, now: float) -> None:
         for node_id, deadline in self._deadlines().items():
