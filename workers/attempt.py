@@ -43,6 +43,7 @@ class Attempt:
         self._outputs: list[Output] = []
         self._stack_fd = -1
         self._dumps_stacks = False
+        self._last_stacks = ""
         self._vitals: Vitals | None = None
         self._starting: asyncio.Task[Any] | None = None
         self._saving, self._saved = asyncio.Event(), asyncio.Event()
@@ -65,7 +66,8 @@ class Attempt:
                 self._vitals = Vitals(started.pid)
                 self._node.changed(urgent=False)
                 ending, cause = from_exit_code(await exit, self._node.oom_kills)
-                self.end_as(ending, cause, self._read_stacks() if ending is Ending.SIGNAL else "")
+                self._last_stacks = self._read_stacks()
+                self.end_as(ending, cause, self._last_stacks if ending is Ending.SIGNAL else "")
         except asyncio.CancelledError:
             self.end_as(Ending.STOPPED)
         except Exception as error:
@@ -176,8 +178,7 @@ class Attempt:
         if demand is Demand.INSPECT:
             self.report.traceback = await self._ask_for_stacks()
         elif demand is Demand.KILL_HUNG:
-            self.report.ending = self.report.ending or Ending.HANG  # at once: asking wakes a stopped process
-            self.report.ended_at = time.time()
+            self.end_as(Ending.HANG)  # at once, since asking wakes a stopped process
             self.report.traceback = await self._ask_for_stacks()
             self.kill()
         elif demand is Demand.KILL_AS_DRILL:
@@ -188,10 +189,11 @@ class Attempt:
     async def _ask_for_stacks(self) -> str:
         if not (self._dumps_stacks and self.report.pid):
             return "No Python stack: Closeranks did not start this interpreter."
-        os.kill(self.report.pid, STACK_SIGNAL)
+        # In this order the main thread takes the signal. Another one could crash on reading its frames as they change.
         os.kill(self.report.pid, signal.SIGCONT)
+        os.kill(self.report.pid, STACK_SIGNAL)
         await self._within(STACK_S, self.ended)
-        return self._read_stacks() or "The process did not answer with its stack."
+        return self._last_stacks or self._read_stacks() or "The process did not answer with its stack."
 
     def _read_stacks(self) -> str:
         if self.ended.is_set():

@@ -143,7 +143,7 @@ def _recoveries(job: JobView, nodes: Nodes, now: float) -> list[Step]:
             if not any(it.demand is Demand.INSPECT or nodes[it.node].state is NodeState.LOST for it in attempts):
                 steps.append(Recovered(fault.id, now))
         elif all(ready := [it.level_at if job.uses_library else it.started_at for it in attempts]):
-            steps.append(Recovered(fault.id, max(fault.detected_at, *filter(None, ready))))
+            steps.append(Recovered(fault.id, max([fault.detected_at, *filter(None, ready)])))
     return steps
 
 
