@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 CONNECT_S = 2
 HANDSHAKE_S = 30  # long, since a peer's own computing can keep it from answering
+PROBE_AFTER_S, PROBE_EVERY_S = 2, 1  # on an idle link, whose other end may have been reset or shut off unseen
+UNANSWERED_LIMIT = 5  # probes or retransmissions in a row: about 7 s of either
 NONCE_SIZE = 16
 PROOF_SIZE = 32
 _HELLO = struct.Struct(f"<IIII{NONCE_SIZE}s")  # the caller's rank and attempt, then the callee's
@@ -100,6 +102,18 @@ def _prepare(sock: socket.socket) -> None:
     if sock.family != socket.AF_UNIX:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_AFTER_S)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_EVERY_S)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, UNANSWERED_LIMIT)
+
+
+def is_silent(sock: socket.socket) -> bool:
+    """Whether the peer's kernel has stopped answering. Ours would go on sending for a quarter of an hour.
+
+    TCP_USER_TIMEOUT would also cut off a peer that is only too busy to read.
+    """
+    _, _, retransmissions, probes = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 4)
+    return max(retransmissions, probes) >= UNANSWERED_LIMIT
 
 
 def _receive(sock: socket.socket, size: int) -> bytes:

@@ -20,7 +20,7 @@ from closeranks.messages.rank import Launch
 from closeranks.protocol.member import Member
 from closeranks.protocol.terms import Handover, Status
 from closeranks.transports.arena import Arena
-from closeranks.transports.door import Card, Door
+from closeranks.transports.door import Card, Door, is_silent
 from closeranks.transports.frames import encode_control
 from closeranks.transports.mailbox import Letter, Mailbox, Relay
 from closeranks.transports.routes import Link, Route
@@ -120,6 +120,9 @@ class Mesh:
         happened = self.drain_lanes() or self.pump(timeout_ms)
         for lane in lanes:
             lane.ask_for_bell(False)
+        if not happened:
+            for link in [link for link in self.links if is_silent(link.sock)]:
+                self._on_broken(link)
         return happened
 
     def watcher(self) -> select.poll:
