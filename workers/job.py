@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from closeranks.client import Refused
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
@@ -23,6 +24,7 @@ from workers.workspace import Workspace
 
 SEND_EVERY_S = 0.2
 REMARKS_LIMIT = 50
+REPLACED = 409
 
 
 class Job:
@@ -155,8 +157,12 @@ class Job:
     async def _upload_shard(self, attempt: Attempt, note: notes.ShardWritten) -> None:
         path, stored = Path(note.path), False
         with self._delivering("a checkpoint"):
-            await persist(lambda: self._workspace.upload_shard(path, attempt.order.id, note))
-            stored = True
+            try:
+                await persist(lambda: self._workspace.upload_shard(path, attempt.order.id, note))
+                stored = True
+            except Refused as refusal:
+                if refusal.status != REPLACED:  # which is the fence at work, and no trouble of any disk
+                    raise
         path.unlink(missing_ok=True)
         attempt.tell(notes.ShardTaken(stored))
 

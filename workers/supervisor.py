@@ -75,8 +75,8 @@ class Supervisor:
         await template.ready
         self._uplink.start_reporting()
         log.info("Joined as %s.", node.name)
+        node.begin(self._keep_beating())  # apart, since a join can wait long on a network that has just healed
         while True:
-            self._beat()
             await asyncio.sleep(HEARTBEAT_S)
             if self._uplink.failing:  # Redis may have moved, or come back without this node's user
                 await self._join()
@@ -99,11 +99,13 @@ class Supervisor:
 
     # Reports
 
-    def _beat(self) -> None:
-        self.node.oom_kills.age()
-        for job in self._jobs.values():
-            job.sample()
-        self._report()
+    async def _keep_beating(self) -> None:
+        while True:
+            self.node.oom_kills.age()
+            for job in self._jobs.values():
+                job.sample()
+            self._report()
+            await asyncio.sleep(HEARTBEAT_S)
 
     def _changed(self, urgent: bool = True) -> None:
         when = self._loop.time() + (0 if urgent else BATCH_S)

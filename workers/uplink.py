@@ -17,6 +17,7 @@ import redis
 
 from closeranks import tls
 from closeranks.client import Client, Refused, Unreachable
+from closeranks.errors import Error
 from closeranks.messages.node import REPORTS_KEY, JoinRequest, Welcome
 
 T = TypeVar("T")
@@ -77,6 +78,10 @@ class Uplink:
                 log.info("Cannot join yet, and will keep trying: %s", error)
             self._has_complained = True
             raise
+        except Refused as refusal:
+            if refusal.status != 401:
+                raise
+            raise Error(f"cannot join {self._url}: {refusal}. `closeranks token --join` prints a new one.") from None
 
     def _try_redis(self) -> None:
         """Celery would wait without a word for a port that is closed, or a certificate that it cannot trust."""
