@@ -15,8 +15,8 @@ from closeranks import exchanges, reductions, supervisor
 from closeranks.errors import Error, Mismatch
 from closeranks.gang import Gang, sign
 from closeranks.messages.ending import Ending
+from closeranks.results import Array
 from closeranks.session import RankSession, Session
-from closeranks.trees import Array
 
 T = TypeVar("T")
 METRIC_NAME_LIMIT = 200

@@ -11,7 +11,7 @@ from closeranks.gang import Gang, sign
 from closeranks.protocol.plan import holders
 from closeranks.protocol.terms import COMMIT, PASSING, Snapshot
 from closeranks.storing import Storer
-from closeranks.trees import Packed, pack, unpack
+from closeranks.trees import Packed, join, pack, unpack
 
 _EAGER, _LAZY = sign("checkpoint()"), sign("checkpoint(lazy=True)")
 # A lazy checkpoint is a mark in the record. It copies the state only when redoing the work since the last copy would
@@ -57,7 +57,7 @@ class Checkpoints:
             self._commit(_EAGER, *packed)
         else:
             if self._size is None:
-                self._size = pack(state).size + pack(local).size
+                self._size = pack(state)[0] + pack(local)[0]
             gang.enter()
             record, stale_s = gang.member.record, time.monotonic() - self._copied_at
             crowded = gang.size > 1 and record.size - record.setup_size > (record.budget - record.setup_size) // 2
@@ -109,10 +109,8 @@ class Checkpoints:
                 self._storer.start(snapshot)
 
     def _copy(self, packed: Packed) -> Block:
-        block, position = self._gang.take(packed.size), 0
-        for part in packed.parts():
-            block.view[position : position + len(part)] = part
-            position += len(part)
+        block = self._gang.take(packed[0])
+        join(packed[1], block.view)
         return block
 
     def _vote(self) -> int:

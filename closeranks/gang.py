@@ -64,6 +64,7 @@ class Gang:
         self.closed: str | None = None
         self._drills = {(version, call) for version, call in drills}
         self._lock = threading.Lock()
+        self._slow_yields, self._slow_at, self._crowded_until = 0, 0.0, 0.0
 
     def join(self) -> None:
         """Wait for all ranks and, as a newcomer, for what they hand over."""
@@ -148,8 +149,9 @@ class Gang:
     def _await_outcome(self, mesh: Mesh) -> None:
         member = self.member
         # Letters come through another thread, which spinning would only keep from running.
-        give_up = 0 if mesh.relayed else time.perf_counter() + SPIN_S
-        while member.outcome is None and time.perf_counter() < give_up:
+        now = time.perf_counter()
+        give_up = 0 if mesh.relayed or now < self._crowded_until else now + SPIN_S
+        while member.outcome is None and now < give_up:
             for link in mesh.links:
                 if link.backlog:
                     link.flush()
@@ -158,12 +160,25 @@ class Gang:
                 os.sched_yield()
                 for lane in mesh.lanes:
                     lane.peek()
+                before, now = now, time.perf_counter()
+                if now - before > SPIN_S:
+                    self._on_slow_yield(before, now)
 
         def sent_and_received() -> bool:
             return member.outcome is not None and not any(link.backlog for link in mesh.links)
 
         if member.outcome is None or (mesh.links and not (member.settled and sent_and_received())):
             self._wait(mesh, sent_and_received)
+
+    def _on_slow_yield(self, began: float, ended: float) -> None:
+        """Such a yield went to a process that kept the core for its whole time slice, where a sleeper would have been
+        woken ahead of it. If yields go on being slow we only sleep, for long enough that trying again costs little.
+        """
+        lost_s = ended - began
+        self._slow_yields = self._slow_yields + 1 if began - max(self._slow_at, self._crowded_until) < 4 * lost_s else 1
+        self._slow_at = ended
+        if self._slow_yields >= 3:
+            self._crowded_until = ended + 30 * min(lost_s, 0.01)
 
     def _wait(self, mesh: Mesh, done: Callable[[], bool]) -> None:
         timeout_ms, quiet_since = FIRST_SLEEP_MS, time.monotonic()

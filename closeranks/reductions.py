@@ -13,7 +13,7 @@ import numpy as np
 from closeranks.blocks import EMPTY, Block
 from closeranks.gang import Gang, sign
 from closeranks.protocol.terms import KEPT, PASSING, SHARED, Kind
-from closeranks.trees import Array
+from closeranks.results import Array, allocate
 
 # Up to this much traffic for a rank, all get the whole of each array, which takes one round and not two.
 DIRECT_SIZE = 128 << 10
@@ -181,7 +181,7 @@ def reduce_scatter(gang: Gang, x: Array, op: str) -> Array:
     rows, longer = divmod(len(x), gang.size)
     starts = [rank * rows + min(rank, longer) for rank in range(gang.size + 1)]
     shares = [x[starts[rank] : starts[rank + 1]] for rank in range(gang.size)]
-    out = np.empty(shares[gang.rank].shape, x.dtype)
+    out = np.ndarray(shares[gang.rank].shape, x.dtype, allocate(shares[gang.rank].nbytes))
     flats, flat_out, step = [share.ravel() for share in shares], out.ravel(), SLICE_SIZE // x.itemsize
     for start in range(0, len(flats[0]) or 1, step):
         parts = _scatter(gang, KEPT, signature, [flat[start : start + step] for flat in flats])

@@ -6,6 +6,7 @@ Arrays are tensors, named by their path in the tree. The tree itself is JSON und
 
 from __future__ import annotations
 
+import ast
 import functools
 import json
 import math
@@ -17,8 +18,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from closeranks.errors import Error
-
-Array = np.ndarray[Any, np.dtype[Any]]
+from closeranks.results import Array, allocate, copy_of
 
 FORMAT = 1
 _LENGTH = struct.Struct("<Q")
@@ -27,34 +27,44 @@ _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
 _BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
 
 
-class Packed(NamedTuple):
-    """A header and the arrays that follow it, none of them copied yet."""
-
-    header: bytes
-    arrays: list[Array]
-    size: int
-
-    def parts(self) -> list[bytes | memoryview]:
-        return [self.header, *map(bytes_of, self.arrays)]
+# A tree's size in bytes, and those bytes in parts. Contiguous arrays among them are not copied.
+Packed = tuple[int, list[Any]]
 
 
-def bytes_of(array: Array) -> memoryview:
-    return array.ravel().view(np.uint8).data if array.nbytes else memoryview(b"")
+def _bytes_of(array: Array) -> Any:
+    return array.ravel().view(np.uint8).data if array.nbytes else b""
 
 
 def pack(tree: object) -> Packed:
     if type(tree) is np.ndarray and tree.flags.c_contiguous:
-        header = _header_of_one(tree.dtype, tree.shape)
-        return Packed(header, [tree], len(header) + tree.nbytes)
-    return _pack(tree)
+        size, header = _header_of_one(tree.dtype, tree.shape)
+        return size, [header, _bytes_of(tree)]
+    size, header, arrays = _lay_out(tree)
+    return size, [header, *map(_bytes_of, arrays)]
+
+
+def join(parts: list[Any], into: memoryview) -> memoryview:
+    position = 0
+    for part in parts:
+        into[position : position + len(part)] = part
+        position += len(part)
+    return into
+
+
+def duplicate(tree: object) -> Any:
+    """What a rank gets of a tree that it sends to itself."""
+    if type(tree) is np.ndarray and tree.flags.c_contiguous and not tree.dtype.hasobject:
+        return copy_of(tree)
+    size, parts = pack(tree)
+    return unpack(join(parts, allocate(size).data), copy=False)
 
 
 @functools.lru_cache(256)
-def _header_of_one(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    return _pack(np.broadcast_to(np.empty((), dtype), shape)).header
+def _header_of_one(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, bytes]:
+    return _lay_out(np.broadcast_to(np.empty((), dtype), shape))[:2]
 
 
-def _pack(tree: object) -> Packed:
+def _lay_out(tree: object) -> tuple[int, bytes, list[Array]]:
     arrays: dict[str, Array] = {}
     seen: dict[int, list[Any]] = {}
 
@@ -65,7 +75,7 @@ def _pack(tree: object) -> Packed:
         while name in arrays or name == "__metadata__":
             name += "_"
         arrays[name] = array
-        return [name, dtype_to_descr(array.dtype), array.shape, bool(array.flags.fnc)]
+        return [name, repr(dtype_to_descr(array.dtype)), array.shape, bool(array.flags.fnc)]
 
     def describe(value: Any, path: str) -> Any:
         kind, below = type(value), path and path + "."
@@ -107,9 +117,7 @@ def _pack(tree: object) -> Packed:
         end += array.nbytes
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-(len(encoded) + _LENGTH.size) % 16)
-    return Packed(
-        _LENGTH.pack(len(encoded)) + encoded, [array for _, array in ordered], _LENGTH.size + len(encoded) + end
-    )
+    return _LENGTH.size + len(encoded) + end, _LENGTH.pack(len(encoded)) + encoded, [array for _, array in ordered]
 
 
 def _tensor_type(array: Array) -> dict[str, Any]:
@@ -142,19 +150,13 @@ def _parse(header: bytes) -> Any:
     return stored["tree"]
 
 
-def _locate(tensors: dict[str, Any], header_size: int, node: dict[str, Any]) -> dict[str, Any]:
+def _locate(tensors: dict[str, Any], header_size: int, node: dict[str, Any]) -> Any:
     for kind in node.keys() & {"array", "scalar", *_BYTES}:
         name, descr, shape, fortran = node[kind]
+        # The dtype is written as in a .npy file's header.
         offset = _LENGTH.size + header_size + tensors[name]["data_offsets"][0]
-        node[kind] = _Tensor(tuple(shape), descr_to_dtype(_as_descr(descr)), offset, fortran)
-    return node
-
-
-def _as_descr(descr: Any) -> Any:
-    """JSON has turned the tuples in a structured dtype's description into lists."""
-    if isinstance(descr, str):
-        return descr
-    return [(name, _as_descr(kind), *map(tuple, shape)) for name, kind, *shape in descr]
+        node[kind] = _Tensor(tuple(shape), descr_to_dtype(ast.literal_eval(descr)), offset, fortran)
+    return node.get("array", node)
 
 
 _parse_short = functools.lru_cache(256)(_parse)
@@ -163,21 +165,27 @@ _parse_short = functools.lru_cache(256)(_parse)
 def unpack(data: memoryview, copy: bool) -> Any:
     """Without `copy`, arrays may be views of `data`."""
     header = bytes(data[_LENGTH.size : _LENGTH.size + _LENGTH.unpack_from(data)[0]])
-    return _build(_parse_short(header) if len(header) < 4096 else _parse(header), data, copy, {})
+    tree = _parse_short(header) if len(header) < 4096 else _parse(header)
+    return _array(tree, data, copy) if type(tree) is _Tensor else _build(tree, data, copy, {})
+
+
+def _array(tensor: _Tensor, data: memoryview, copy: bool) -> Array:
+    shape, dtype, offset, fortran = tensor
+    array: Array = np.ndarray(shape, dtype, data, offset)
+    return array.copy("F") if fortran else copy_of(array) if copy else array
 
 
 def _build(node: Any, data: memoryview, copy: bool, built: dict[_Tensor, Array]) -> Any:
     if type(node) is list:
         return [item if type(item) in _PLAIN else _build(item, data, copy, built) for item in node]
+    if type(node) is _Tensor:
+        if node not in built or not math.prod(node.shape):  # empty arrays may share an offset
+            built[node] = _array(node, data, copy)
+        return built[node]
     if type(node) is not dict:
         return node
     ((kind, body),) = node.items()
     if type(body) is _Tensor:
-        array = np.ndarray(body.shape, body.dtype, data, body.offset)
-        if kind != "array":
-            return array[()] if kind == "scalar" else _BYTES[kind](array.data)
-        if body not in built or not math.prod(body.shape):
-            built[body] = array.copy("F") if body.fortran else array.copy() if copy else array
-        return built[body]
+        return _array(body, data, True)[()] if kind == "scalar" else _BYTES[kind](_array(body, data, False).data)
     items = _build(body, data, copy, built)
     return tuple(items) if kind == "tuple" else complex(*items) if kind == "complex" else _MAPPINGS[kind](items)

@@ -2,11 +2,12 @@ import hashlib
 import io
 import json
 import re
+import subprocess
 import tarfile
 import urllib.request
 
 import pytest
-from harness import write_script
+from harness import ROOT, write_script
 
 from closeranks.client import Client, Refused, Unreachable
 
@@ -50,8 +51,11 @@ def test_a_job_is_its_owners_to_control_and_its_code_is_private(cluster, colleag
     assert status_of(colleague.get, f"jobs/{id}/code.tar") == 403
     code = cluster.job(id)["program"]["code"]
     assert status_of(colleague.post, "jobs", TRUE | {"program": TRUE["program"] | {"code": code}}) == 422
-    with cluster.api.open("GET", f"jobs/{id}/code.tar") as response:
-        assert tarfile.open(fileobj=io.BytesIO(response.read())).getnames() == ["train.py"]
+    with (
+        cluster.api.open("GET", f"jobs/{id}/code.tar") as response,
+        tarfile.open(fileobj=response, mode="r|") as archive,
+    ):
+        assert archive.getnames() == ["train.py"]
 
     theirs = colleague.post("jobs", TRUE)
     assert cluster.wait(theirs["id"])["owner"] == "colleague"
@@ -134,3 +138,11 @@ def test_a_client_command_loads_neither_django_nor_numpy(cluster):
     loaded = cluster.cli("run", "-n", 1, "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert re.search(r"\| +click\b", loaded)
     assert not re.search(r"\| +(django|numpy|celery|redis)\b", loaded)
+
+
+def test_the_manuals_example_submits_a_job_with_curl(cluster, tmp_path):
+    example = re.search("```sh\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)[1]
+    write_script(tmp_path, "import sys; print(*sys.argv[1:])")
+    variables = {"CLOSERANKS_URL": cluster.url, "CLOSERANKS_TOKEN": cluster.cli("token").stdout.strip()}
+    job = json.loads(subprocess.check_output(["sh", "-ec", example], cwd=tmp_path, env=cluster.env | variables))
+    assert cluster.logs(cluster.wait(job["id"])["id"], "--rank", 3) == "--rate 0.1\n"

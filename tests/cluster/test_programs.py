@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import is_gone, kinds, latest, wait_for, write_script
+from harness import ROOT, is_gone, kinds, latest, wait_for, write_script
 
 
 def test_a_script_runs_in_the_submit_directory_with_its_neighbours_and_arguments(cluster, tmp_path):
@@ -261,3 +261,9 @@ def test_a_long_log_arrives_whole_and_in_order(cluster, tmp_path):
         tmp_path, "import sys\nfor i in range(100_000): print(i)\nsys.stdout.buffer.write(b'\\xff end')"
     )
     assert cluster.cli("run", "-n", 1, script).stdout.splitlines() == [*map(str, range(100_000)), "\ufffd end"]
+
+
+def test_the_example_learns_its_weights_through_a_kill(cluster):
+    done = cluster.cli("run", "-n", 4, "--kill", "2,40,0,0", ROOT / "examples" / "linear_regression.py")
+    assert done.stdout == "[0] weights: [ 2.  -1.   0.5]\n"
+    assert "Rank 2 went on" in done.stderr
