@@ -1,0 +1,11 @@
+"""Each module prints its figures beside its peers' from the same run, and exits 1 if one misses its target."""
+
+import os
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for its real clusters
+# These hold OpenBLAS to an older processor's kernels.
+for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(name, None)
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
