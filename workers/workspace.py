@@ -6,6 +6,7 @@ stood there. So relative paths between them keep working on a node that shares n
 
 import asyncio
 import hashlib
+import itertools
 import json
 import os
 import secrets
@@ -76,7 +77,8 @@ class Workspace:
             else:
                 cached = await self.fetch(given.sha256, f"blobs/{given.sha256}")
                 inputs[self._mirror(str(path))] = cached, cached.stat().st_size <= COPY_LIMIT
-                self._fetched[str(path)] = str(self._mirror(str(path)))
+                absent_folders = itertools.takewhile(lambda folder: not sees(Place(str(folder))), path.parents)
+                self._fetched |= {str(it): str(self._mirror(str(it))) for it in (path, *absent_folders)}
         if not self._placed.exists():
             snapshot = await self.fetch(program.code, f"blobs/{program.code}") if program.code else None
             await asyncio.to_thread(self._lay_out, snapshot, inputs)
@@ -100,8 +102,8 @@ class Workspace:
         self._placed.write_text(json.dumps({str(path): path.lstat().st_mtime_ns for path in placed}))
 
     def argument(self, text: str) -> str:
-        """An argument as it must read on this node, where it names a fetched input that it would not find."""
-        option, equals, value = text.rpartition("=") if text.startswith("-") else ("", "", text)
+        """An argument as it must read on this node, where it names fetched inputs that it would not find."""
+        option, equals, value = text.partition("=") if text.startswith("-") else ("", "", text)
         if not (self._in_place or value.startswith("/")):
             return text
         return option + equals + self._fetched.get(os.path.normpath(self.directory / value), value)
