@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PINNED := --quiet --constraint constraints.txt
 
-.PHONY: demo test lint pytest pytest-postgres browser postgres benchmark pins
+.PHONY: demo test lint pytest pytest-postgres browser postgres network benchmark pins
 
 demo: .venv/installed
 	$(BIN)/closeranks demo
@@ -15,11 +15,11 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-pytest: .venv/installed-test browser postgres
+pytest: .venv/installed-test browser postgres network
 	$(BIN)/pytest
 
 # The tests that use a cluster, again. The URL is short because pg_virtualenv gives the rest in libpq's variables.
-pytest-postgres: .venv/installed-test browser postgres
+pytest-postgres: .venv/installed-test browser postgres network
 	CLOSERANKS_TEST_POSTGRES_URL=postgres:///postgres pg_virtualenv -t -o fsync=off $(BIN)/pytest
 
 # After the browser, since two installations at once would fight over apt's lock.
@@ -27,6 +27,11 @@ postgres: browser
 	{ command -v pg_virtualenv && ls /usr/lib/postgresql/*/bin/initdb; } >/dev/null 2>&1 \
 	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql >/dev/null; } \
 	|| { echo "The tests need PostgreSQL: sudo apt-get install postgresql. Without it, run $(BIN)/pytest." >&2; exit 1; }
+
+# Only root can make test hosts; for anyone else their tests are skipped.
+network: postgres
+	[ "$$(id -u)" != 0 ] || { command -v ip && command -v nft; } >/dev/null \
+	|| { apt-get update -qq && apt-get install -y -qq iproute2 nftables >/dev/null; }
 
 # The tests use the Chromium on PATH, or else Playwright's own.
 browser: .venv/installed-test

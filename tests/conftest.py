@@ -12,7 +12,8 @@ def pytest_collection_modifyitems(config, items):
     """On PostgreSQL, keep only the tests that the database can matter to."""
 
     def matters(item):
-        return {"shared_cluster", "new_cluster"} & {*item.fixturenames} and not item.get_closest_marker("any_database")
+        clusters = {"shared_cluster", "new_cluster", "shared_lab"}
+        return clusters & {*item.fixturenames} and not item.get_closest_marker("any_database")
 
     if POSTGRES_URL:
         config.hook.pytest_deselected(items=[item for item in items if not matters(item)])
