@@ -18,6 +18,7 @@ from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
 from closeranks.messages.job import Place
 from closeranks.messages.node import HEARTBEAT_S, Assignment, AttemptReport, JobReport, NodeReport, Order, Phase
+from closeranks.places import sees
 from workers.attempt import Attempt
 from workers.cache import Cache
 from workers.facilities import Facilities
@@ -27,7 +28,6 @@ from workers.processes import Children
 from workers.starting import own_template
 from workers.templates import Templates
 from workers.uplink import Uplink
-from workers.workspace import sees
 
 log = logging.getLogger(__name__)
 

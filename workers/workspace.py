@@ -15,20 +15,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from closeranks import archives
-from closeranks.messages.job import Place, Program
+from closeranks.messages.job import Program
 from closeranks.messages.rank import ShardWritten
+from closeranks.places import sees
 from workers.cache import Cache
 from workers.uplink import Uplink, persist
 
 COPY_LIMIT = 64 << 20  # a larger input is a link to the cache's read-only file
-
-
-def sees(place: Place) -> bool:
-    try:
-        inode = Path(place.path).stat().st_ino
-    except OSError:
-        return False
-    return place.inode in (None, inode)
 
 
 def _files_below(folder: Path) -> Iterator[Path]:

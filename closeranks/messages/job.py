@@ -29,6 +29,7 @@ class Place:
 
     path: str
     inode: int | None = None
+    host: str | None = None  # whose own disk it is on; None for a network disk
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ import click
 from closeranks import archives
 from closeranks.client import Client, Refused
 from closeranks.errors import Error
-from closeranks.messages.job import App, AppKind, Input, Place
+from closeranks.messages.job import App, AppKind, Input
+from closeranks.places import locate
 from controlplane.cli import snapshot
 from workers.workloads.options import BUILT_INS
 
@@ -118,9 +119,8 @@ def upload(client: Client, file: io.BytesIO | io.BufferedReader) -> str:
 
 
 def upload_input(client: Client, path: Path, one_machine: bool) -> Input:
-    status = path.stat()
-    place = Place(str(path), status.st_ino)
-    if one_machine and status.st_size > ALWAYS_UPLOADED:
+    place = locate(path)
+    if one_machine and path.stat().st_size > ALWAYS_UPLOADED:
         return Input(place)
     with path.open("rb") as file:
         return Input(place, upload(client, file))

@@ -11,7 +11,8 @@ from typing import Any, get_args
 import click
 
 from closeranks.client import Unreachable
-from closeranks.messages.job import AppKind, Drill, Place, Program, Transport
+from closeranks.messages.job import AppKind, Drill, Program, Transport
+from closeranks.places import locate
 from controlplane.cli import programs
 from controlplane.cli.connect import Connection, connect
 from controlplane.cli.follow import Follower, say
@@ -218,7 +219,7 @@ def _submit(
             apps=[programs.app_of(command, root) for command in commands],
             code=programs.upload(client, packed) if packed else None,
             code_root=str(root or Path.cwd()),
-            directory=Place(str(Path.cwd()), Path.cwd().stat().st_ino),
+            directory=locate(Path.cwd()),
             inputs=[programs.upload_input(client, path, one_machine) for path in files],
             needs=[str(path) for path in needed],
             python=interpreter,
