@@ -6,9 +6,14 @@ Run `python benchmarks/placement.py`. It exits 1 if a time is over its target.
 import platform
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
 
+from closeranks.messages.node import Machine
+from controlplane.core import queue
 from controlplane.core.placement import Host, PlacementError, Request, check, place
+from controlplane.core.steps import Launch
+from controlplane.core.terms import JobState, JobView, NodeView, Policy
 
 NODES = 1_000
 SLOTS = 10
@@ -37,13 +42,29 @@ def requests(nodes: int) -> Iterator[tuple[str, Request]]:
     yield "seq", Request((size,), "seq", layout="".join(f"n{rank % nodes}\n" for rank in range(size)))
 
 
-def best_s(nodes: int, request: Request, repeats: int) -> float:
+def placers(nodes: int) -> Iterator[tuple[str, Callable[[], Sized]]]:
     hosts = [Host(f"n{node}", SLOTS, packages=PACKAGES) for node in range(nodes)]
+    for name, request in requests(nodes):
+        yield name, partial(place, hosts, request)
+
+    machine = Machine("machine", [list(cores) for cores in PACKAGES], 0, "hardware")
+    views = {host.name: NodeView(host.name, SLOTS, machine) for host in hosts}
+    job = JobView(1, JobState.QUEUED, Policy(Request((nodes * SLOTS,))))
+
+    def schedule() -> Sized:
+        [launch] = queue.schedule([job], views, 0.0)[job.id]
+        assert isinstance(launch, Launch)
+        return launch.seats
+
+    yield "a whole pass of the queue", schedule
+
+
+def best_s(nodes: int, placer: Callable[[], Sized], repeats: int) -> float:
     times = []
     for _ in range(repeats):
         # Processor time, so that other work on the machine does not count.
         start = time.process_time()
-        ranks = place(hosts, request)
+        ranks = placer()
         times.append(time.process_time() - start)
         assert len(ranks) == nodes * SLOTS
         del ranks
@@ -54,7 +75,7 @@ def main() -> int:
     print(f"Python {platform.python_version()} on {platform.machine()}; {SLOTS} slots and 64 cores on each node")
     print(f"{'':32}{NODES * SLOTS:>9,} ranks{NODES * SLOTS * 10:>9,} ranks   growth")
     smalls, larges = [], []
-    for (name, small), (_, large) in zip(requests(NODES), requests(NODES * 10), strict=True):
+    for (name, small), (_, large) in zip(placers(NODES), placers(NODES * 10), strict=True):
         smalls.append(best_s(NODES, small, repeats=5))
         larges.append(best_s(NODES * 10, large, repeats=2))
         print(f"{name:32}{smalls[-1]:13.3f} s{larges[-1]:13.3f} s{larges[-1] / smalls[-1]:8.1f}x")

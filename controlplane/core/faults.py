@@ -63,10 +63,8 @@ def _decide(job: JobView, hit: tuple[int, ...], grounds: Grounds) -> tuple[Actio
         if kind is FaultKind.EXCEPTION and any(strike.cause == grounds.cause for strike in strikes):
             return Action.FAIL, "the same exception came twice with no progress between"
         if len(strikes) >= job.policy.retries:
-            return (
-                Action.FAIL,
-                f"{counted(len(strikes) + 1, 'fault')} with no progress, and --retries is {len(strikes)}",
-            )
+            so_far = counted(len(strikes) + 1, "fault")
+            return Action.FAIL, f"{so_far} with no progress, and --retries is {job.policy.retries}"
         spending = f" (retry {len(strikes) + 1} of {job.policy.retries})"
     obstacle = _RESTART.get(kind) or _obstacle_to_replacing(job, hit)
     if obstacle:
@@ -77,7 +75,7 @@ def _decide(job: JobView, hit: tuple[int, ...], grounds: Grounds) -> tuple[Actio
 def _obstacle_to_replacing(job: JobView, hit: tuple[int, ...]) -> str | None:
     if not job.uses_library:
         return "no rank has called closeranks.init()"
-    if job.released or any(rank.attempt.ending is Ending.CLEAN for rank in job.ranks):
+    if job.released or any(rank.attempt.authorised and rank.attempt.ending is Ending.CLEAN for rank in job.ranks):
         return "other ranks are already exiting"
     if not any(rank.attempt.alive and rank.number not in hit for rank in job.ranks):
         return "no other rank is left to hand over the state"

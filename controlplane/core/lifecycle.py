@@ -82,12 +82,23 @@ def _write_offs(job: JobView, nodes: Nodes, now: float) -> list[Step]:
     steps: list[Step] = []
     for name, ranks in _running_on(job).items():
         node, numbers = nodes[name], tuple(rank.number for rank in ranks)
-        fenced = job.uses_library or all(rank.attempt.phase is Phase.ORDERED for rank in ranks)
+        unstarted = all(rank.attempt.phase is Phase.ORDERED for rank in ranks)
+        overdue = now - node.since >= NODE_PATIENCE_S
         if ranks[0].attempt.boot != node.boot:
             steps.append(WriteOff(numbers, f"{name} was restarted", now))
-        elif node.state is NodeState.LOST and (fenced or now - node.since >= NODE_PATIENCE_S):
-            steps.append(WriteOff(numbers, f"{name} has stopped sending heartbeats", node.since))
+        elif node.state is NodeState.LOST and (job.uses_library or unstarted or overdue):
+            steps.append(WriteOff(numbers, _loss_of(node).cause, node.since))
+        elif node.state is NodeState.STOPPED and unstarted and overdue:  # the order crossed its last report
+            steps.append(WriteOff(numbers, f"{name} was stopped", node.since))
     return steps
+
+
+def _loss_of(node: NodeView) -> Grounds:
+    return Grounds(FaultKind.NODE_LOST, f"{node.name} has stopped sending heartbeats", node.since)
+
+
+def _on_silent_nodes(job: JobView, nodes: Nodes) -> dict[str, list[RankView]]:
+    return {name: ranks for name, ranks in _running_on(job).items() if nodes[name].state is NodeState.LOST}
 
 
 def _first_fault(job: JobView, nodes: Nodes, now: float) -> list[Step]:
@@ -110,6 +121,11 @@ def _first_fault(job: JobView, nodes: Nodes, now: float) -> list[Step]:
     if not found:
         return []
     grounds, first = min(found, key=lambda entry: entry[0].since)
+    if grounds.kind in faults.SPEND_RETRIES:
+        # While a program without the library waits for a node, its other ranks die of their broken links.
+        for name, ranks in _on_silent_nodes(job, nodes).items():
+            if nodes[name].since <= grounds.since:
+                return [Blame(faults.judge(job, ranks, _loss_of(nodes[name])))]
     together = grounds.kind not in faults.SPEND_RETRIES and grounds.kind is not FaultKind.DRILL
     alike = (grounds.kind, grounds.cause, grounds.card, first.attempt.node)
     hit = [rank for its, rank in found if (its.kind, its.cause, its.card, rank.attempt.node) == alike]
@@ -135,8 +151,9 @@ def _replacements(job: JobView, nodes: Nodes) -> list[Step]:
 def _recoveries(job: JobView, nodes: Nodes, now: float) -> list[Step]:
     steps: list[Step] = []
     for fault in job.open_faults:
-        ranks = job.ranks if fault.action is not Action.REPLACE else [r for r in job.ranks if r.number in fault.ranks]
-        attempts = [rank.attempt for rank in ranks]
+        # A job that has shrunk may no longer have the ranks that were hit.
+        alone = fault.action is Action.REPLACE and max(fault.ranks) < len(job.ranks)
+        attempts = [rank.attempt for rank in ([job.ranks[number] for number in fault.ranks] if alone else job.ranks)]
         if not all(attempt.authorised for attempt in attempts):
             continue
         if fault.action is Action.WAIT:
@@ -162,11 +179,11 @@ def _finish(job: JobView) -> list[Step]:
 
 def _vigil(job: JobView, nodes: Nodes, now: float) -> list[Step]:
     """Watch over a running job that needs nothing done."""
-    silent = {name: ranks for name, ranks in _running_on(job).items() if nodes[name].state is NodeState.LOST}
+    silent = _on_silent_nodes(job, nodes)
     for name, ranks in silent.items():
         if not any(fault.node == name and fault.kind is FaultKind.NODE_LOST for fault in job.open_faults):
             why = f"a program without the library might still be running there, so it has {NODE_PATIENCE_S} s to return"
-            cause, numbers = f"{name} has stopped sending heartbeats", tuple(rank.number for rank in ranks)
+            cause, numbers = _loss_of(nodes[name]).cause, tuple(rank.number for rank in ranks)
             return [Blame(FaultView(FaultKind.NODE_LOST, cause, Action.WAIT, why, numbers, nodes[name].since, name))]
     if silent:
         return _explain(job, f"Waiting for {', '.join(silent)} to answer again.")

@@ -1,178 +1,220 @@
-"""What is free on each node, and where a job's ranks could sit."""
+"""What is free on each node, and where a whole gang could sit."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
+from closeranks.messages.job import Place
 from closeranks.wording import counted
 from controlplane.core import faults
-from controlplane.core.placement import Host, NoRoom, Placed, move, place
+from controlplane.core.placement import Host, NoRoom, Placed, Request, place
+from controlplane.core.placement.policy import read_policy
 from controlplane.core.steps import Launch
-from controlplane.core.terms import Drain, JobView, NodeState, NodeView, RankView, Seat
+from controlplane.core.terms import Drain, JobView, NodeState, NodeView, Seat
+
+# A request may say "oversubscribe" in several ways, and may bring a long rankfile.
+rules_of = lru_cache(maxsize=64)(read_policy)
+
+
+@dataclass
+class Offer:
+    """The nodes that one kind of job may use, however full they are. A long queue has few kinds."""
+
+    nodes: list[NodeView]
+    hosts: list[Host]  # one for each node
+    surveyed: bool  # every node has said which of the job's files it has
+    limits: str | None = None
+    fitting: dict[tuple[Request, int, bool], bool] = field(default_factory=dict)  # by request, size and stretch
+
+    @cached_property
+    def free(self) -> int:
+        return sum(host.slots for host in self.hosts)
+
+    @cached_property
+    def stretches(self) -> bool:
+        return any(node.stretches for node in self.nodes)
+
+    @cached_property
+    def idle(self) -> bool:
+        return bool(self.hosts) and not any(host.node_ranks for host in self.hosts)
 
 
 class Room:
     def __init__(self, nodes: Mapping[str, NodeView], jobs: Iterable[JobView] = ()) -> None:
         self.nodes = nodes
         self._seats: dict[str, list[Seat]] = {name: [] for name in nodes}
+        self._hosts: dict[str, dict[int, Host]] = defaultdict(dict)  # by node, then by devices for each rank
+        self._offers: dict[object, Offer] = {}
         for job in jobs:
-            self.take(rank.seat for rank in job.ranks if rank.seated)
+            self.take(job.seats)
 
     def take(self, seats: Iterable[Seat]) -> None:
         for seat in seats:
             self._seats[seat.node].append(seat)
+            self._hosts.pop(seat.node, None)
+        self._offers.clear()
 
-    def without(self, job: JobView) -> "Room":
-        room, own = Room(self.nodes), {rank.seat for rank in job.ranks}
-        room.take(seat for seats in self._seats.values() for seat in seats if seat not in own)
+    def give_up(self, seat: Seat) -> None:
+        self._seats[seat.node].remove(seat)
+        self._hosts.pop(seat.node, None)
+        self._offers.clear()
+
+    def without(self, seats: Iterable[Seat]) -> "Room":
+        """A copy, as it would be once these seats were free and their processes gone from their devices."""
+        nodes = dict(self.nodes)
+        room = Room(nodes)
+        room._seats = {name: list(held) for name, held in self._seats.items()}
+        for seat in seats:
+            room.give_up(seat)
+            if (node := nodes[seat.node]).busy_devices.intersection(seat.devices):
+                nodes[seat.node] = replace(node, busy_devices=node.busy_devices.difference(seat.devices))
         return room
 
-    def is_empty(self, name: str) -> bool:
-        return not self._seats[name]
+    def emptied(self) -> "Room":
+        """The cluster once all jobs have ended. A device that something else uses stays busy."""
+        nodes = dict(self.nodes)
+        for name, node in self.nodes.items():
+            if node.busy_devices:
+                nodes[name] = replace(node, busy_devices=node.busy_devices - self._held_devices(name))
+        return Room(nodes)
 
-    def fit_for(self, job: JobView) -> list[NodeView]:
-        """The nodes that this job may use, however full they are."""
-        fit = [node for node in self.nodes.values() if not _closed(node) and all(map(node.sees.get, job.needs))]
-        return self._with_python(job, fit) or fit
+    # One node
 
-    @staticmethod
-    def _with_python(job: JobView, nodes: Iterable[NodeView]) -> list[NodeView]:
-        return [node for node in nodes if job.python and node.sees.get(job.python)]
+    def _held_devices(self, name: str) -> set[str]:
+        return {device for seat in self._seats[name] for device in seat.devices}
 
     def _free_devices(self, node: NodeView, own: Sequence[str] = ()) -> list[str]:
         """Degraded ones last. `own` are a dead rank's, on which its last process may still be showing."""
         if not node.machine.devices:
             return []
-        taken = {device for seat in self._seats[node.name] for device in seat.devices} | (node.busy_devices - {*own})
+        taken = self._held_devices(node.name) | (node.busy_devices - {*own})
         free = [it.id for it in node.machine.devices if it.id not in taken and not node.condition_of((it.id,), True)]
         return sorted(free, key=lambda id: (node.condition_of((id,), False) is not None, id not in own))
 
-    def _host(self, job: JobView, node: NodeView, own: Sequence[str] = ()) -> Host:
-        seats, each = self._seats[node.name], _devices_each(job, node)
-        most = len(self._free_devices(node, own)) // each if each else None
-        free = max(0, node.slots - len(seats))
-        return Host(
-            node.name,
-            free if most is None else min(free, most),
-            most,
-            tuple(map(tuple, node.machine.packages)),
-            frozenset([seat.placed.node_rank for seat in seats]),
-            frozenset([core for seat in seats for core in seat.placed.cores]),
-        )
+    def host(self, job: JobView, node: NodeView, own: Sequence[str] = ()) -> Host:
+        each = _devices_each(job, node)
+        known = {} if own else self._hosts[node.name]
+        if each not in known:
+            seats = self._seats[node.name]
+            most = len(self._free_devices(node, own)) // each if each else None
+            free = max(0, node.slots - len(seats))
+            known[each] = Host(
+                node.name,
+                free if most is None else min(free, most),
+                most,
+                tuple(map(tuple, node.machine.packages)),
+                frozenset([seat.placed.node_rank for seat in seats]),
+                frozenset([core for seat in seats for core in seat.placed.cores]),
+            )
+        return known[each]
 
-    def _seats_for(self, job: JobView, ranks: Iterable[Placed], own: Sequence[str] = ()) -> tuple[Seat, ...]:
+    def with_devices(self, job: JobView, ranks: Iterable[Placed], own: Sequence[str] = ()) -> tuple[Seat, ...]:
         free: dict[str, list[str]] = {}
         seats = []
         for placed in ranks:
             node = self.nodes[placed.node]
-            if placed.node not in free:
+            each = _devices_each(job, node)
+            if each and placed.node not in free:
                 free[placed.node] = self._free_devices(node, own)[::-1]
-            seats.append(Seat(placed, tuple(free[placed.node].pop() for _ in range(_devices_each(job, node)))))
+            seats.append(Seat(placed, tuple([free[placed.node].pop() for _ in range(each)]) if each else ()))
         return tuple(seats)
 
-    # A whole gang
+    # All nodes
 
-    def launch(self, job: JobView, stretch: bool = False, nodes: Sequence[NodeView] | None = None) -> Launch:
-        """Raises `NoRoom`. Tries the healthy nodes alone first, and without a node on which a rank keeps dying."""
-        fit = self.fit_for(job) if nodes is None else nodes
-        shunned = {rank.seat.node for rank in job.ranks if faults.keeps_dying(job, rank)}
-        best = [node for node in fit if not node.conditions and node.name not in shunned]
-        if best and len(best) < len(fit) and not stretch and job.policy.min_ranks is None:
+    def offer(self, job: JobView, barred: frozenset[str] = frozenset()) -> Offer:
+        kind = job.needs, job.python, job.policy.devices_per_rank, barred
+        if kind not in self._offers:
+            fit = [node for node in self.nodes.values() if not closed(node) and all(map(node.sees.get, job.needs))]
+            fit = [node for node in _with_python(job, fit) or fit if node.name not in barred]
+            online = [node for node in self.nodes.values() if node.state is NodeState.ONLINE]
+            surveyed = all(it in node.sees for it in (*job.needs, job.python) if it for node in online)
+            self._offers[kind] = Offer(fit, [self.host(job, node) for node in fit], surveyed)
+        return self._offers[kind]
+
+    def limits(self, job: JobView) -> str:
+        """What keeps this job from slots that look free."""
+        offer = self.offer(job)
+        if offer.limits is None:
+            limits = [f"{node.name} is {obstacle}" for node in self.nodes.values() if (obstacle := closed(node))]
+            open_nodes = [node for node in self.nodes.values() if not closed(node)]
+            python: list[Place] = [job.python] if job.python and _with_python(job, offer.nodes) else []
+            for wanted in (*job.needs, *python):
+                if lacking := [node.name for node in open_nodes if not node.sees.get(wanted)]:
+                    where = lacking[0] if len(lacking) == 1 else counted(len(lacking), "node")
+                    limits.append(f"{wanted.path} is not on {where}")
+            if any(_devices_each(job, node) for node in offer.nodes):
+                free = sum(len(self._free_devices(node)) for node in offer.nodes)
+                limits.append(f"ranks take devices unless --devices-per-rank is 0, and {free} are free")
+            offer.limits = "; ".join(limits[-4:])
+        return offer.limits
+
+    def fits(self, job: JobView, stretch: bool = False) -> bool:
+        offer, rules = self.offer(job), rules_of(job.policy.placement)
+        if not (stretch or rules.oversubscribe or rules.pins or rules.per_object):
+            return fewest_ranks(job) <= offer.free
+        shape = job.policy.placement, fewest_ranks(job), stretch
+        if shape not in offer.fitting:
             try:
-                return self._launch_on(job, best, stretch)
+                offer.fitting[shape] = bool(self.launch(job, stretch).seats)
             except NoRoom:
-                pass
-        return self._launch_on(job, sorted(fit, key=lambda node: bool(node.conditions)), stretch)
+                offer.fitting[shape] = False
+        return offer.fitting[shape]
+
+    def launch(self, job: JobView, stretch: bool = False, barred: frozenset[str] = frozenset()) -> Launch:
+        """Raises `NoRoom`. Where it can, it avoids ailing nodes, new hardware, and a node where a rank keeps dying."""
+        offer, rules = self.offer(job, barred), rules_of(job.policy.placement)
+        if offer.nodes and fewest_ranks(job) > offer.free and not (stretch or rules.oversubscribe or rules.pins):
+            # The refusal that placing it would end in, without a walk over every node for every waiting job.
+            place([Host("all", offer.free)], Request((fewest_ranks(job),)))
+        # An elastic job takes all that it can get, unless it would only leave a degraded node again.
+        if not stretch and (job.policy.min_ranks is None or job.policy.on_subhealth != "ignore"):
+            shunned = {rank.seat.node for rank in job.ranks if faults.keeps_dying(job, rank)}
+            hardware = {self.nodes[rank.seat.node].machine.hardware for rank in job.ranks}
+            sound = [node for node in offer.nodes if not node.conditions and node.name not in shunned]
+            for nodes in ([node for node in sound if node.machine.hardware in hardware], sound):
+                if 0 < len(nodes) < len(offer.nodes):
+                    with suppress(NoRoom):
+                        return self._launch_on(job, nodes, stretch)
+            if any(node.conditions for node in offer.nodes):
+                with suppress(NoRoom):
+                    return self._launch_on_healthy_parts(job, offer.nodes)
+        return self._launch_on(job, sorted(offer.nodes, key=lambda node: bool(node.conditions)), stretch)
+
+    def _launch_on_healthy_parts(self, job: JobView, nodes: Sequence[NodeView]) -> Launch:
+        """As if all that is degraded were unhealthy. A node with one degraded card still has its others."""
+        strict = [
+            replace(node, conditions=tuple(replace(it, unhealthy=True) for it in node.conditions)) for node in nodes
+        ]
+        room = Room({node.name: node for node in strict})
+        room.take(seat for node in nodes for seat in self._seats[node.name])
+        return room._launch_on(job, [node for node in strict if not closed(node)], stretch=False)
 
     def _launch_on(self, job: JobView, nodes: Sequence[NodeView], stretch: bool) -> Launch:
-        request, hosts = job.policy.placement, [self._host(job, node) for node in nodes]
-        if job.policy.min_ranks is not None:
-            free = sum(host.slots for host in hosts)
-            count = max(job.policy.min_ranks, min(free, request.counts[0]))
-            request = replace(request, counts=(len(job.ranks) if job.has_local_state else count,))
-        elif job.ranks and request.counts == (0,):  # it took all that was free at first, and keeps that size
+        request, hosts = job.policy.placement, [self.host(job, node) for node in nodes]
+        if _keeps_its_size(job):
             request = replace(request, counts=(len(job.ranks),))
+        elif job.policy.min_ranks is not None:
+            request = replace(request, counts=(_as_many_as_fit(hosts, request, job.policy.min_ranks),))
         if stretch:
             request = replace(request, oversubscribe=True)
             hosts = [
                 h if node.stretches else replace(h, max_slots=h.slots) for h, node in zip(hosts, nodes, strict=True)
             ]
-        return self._launch_in(job, self._seats_for(job, place(hosts, request)), stretch)
+        return self.launch_in(job, self.with_devices(job, place(hosts, request)), stretch)
 
-    def _launch_in(self, job: JobView, seats: tuple[Seat, ...], stretched: bool) -> Launch:
-        sharing = Counter(seat.node for seat in seats)
-        cores = {name: sum(map(len, self.nodes[name].machine.packages)) for name in sharing}
-        shares = (max(1, cores[seat.node] // sharing[seat.node]) for seat in seats)
-        threads = tuple(min(share, len(seat.placed.cores) or share) for share, seat in zip(shares, seats, strict=True))
-        return Launch(seats, threads, stretched, bool(self._with_python(job, (self.nodes[name] for name in sharing))))
-
-    def relaunch(self, job: JobView, pinned: bool) -> Launch:
-        """Every rank on the node where it was. Raises `NoRoom`."""
-        again = Room(self.nodes)
-        again._seats = {rank.seat.node: list(self._seats[rank.seat.node]) for rank in job.ranks}
-        seats = []
-        for rank in job.ranks:
-            node = self.nodes[rank.seat.node]
-            # A gentle drain waits for a job that cannot move.
-            excused = pinned and node.drain is Drain.GENTLE
-            if obstacle := _closed(replace(node, drain=Drain.NO) if excused else node):
-                raise NoRoom(f"{node.name} is {obstacle}")
-            if not pinned and (faults.keeps_dying(job, rank) or node.conditions):
-                raise NoRoom(f"{node.name} is better avoided")
-            seat = again._seat_on(job, rank, node)
-            if seat is None:
-                raise NoRoom(f"{node.name} is full")
-            again.take([seat])
-            seats.append(seat)
-        return self._launch_in(job, tuple(seats), job.stretched)
-
-    # One rank
-
-    def _seat_on(self, job: JobView, rank: RankView, node: NodeView, others: Iterable[Placed] = ()) -> Seat | None:
-        own = rank.seat.devices if node.name == rank.seat.node else ()
-        host = self._host(job, node, own)
-        crowds = job.policy.placement.oversubscribe or (job.stretched and node.stretches)
-        if not host.slots and not (crowds and host.max_slots != 0):
-            return None
-        placed = move(rank.seat.placed, host, others, job.policy.placement.bind_to)
-        if placed.node_rank in host.node_ranks:  # another job took it while this rank had no seat
-            placed = placed._replace(node_rank=min(set(range(len(host.node_ranks) + 1)) - host.node_ranks))
-        return self._seats_for(job, [placed], own)[0]
-
-    def reseat(self, job: JobView, rank: RankView, others: Sequence[Placed], healthy_only: bool = False) -> Seat | None:
-        """The best seat for one rank's replacement, beside the job's `others`."""
-        before = self.nodes[rank.seat.node]
-        shunned = before.name if faults.keeps_dying(job, rank) else None
-
-        def preference(node: NodeView) -> tuple[object, ...]:
-            unlike = node.machine.hardware != before.machine.hardware
-            return node.name == shunned, unlike, node is not before, len(self._seats[node.name]) - node.slots
-
-        fallback = None
-        for node in sorted(self.fit_for(job), key=preference):
-            seat = self._seat_on(job, rank, node, others)
-            if seat is not None and node.condition_of(seat.devices, unhealthy=False) is None:
-                return seat
-            fallback = fallback or seat
-        return None if healthy_only else fallback
-
-    def limits(self, job: JobView) -> str:
-        """What keeps this job from slots that look free."""
-        fit = self.fit_for(job)
-        limits = [f"{node.name} is {obstacle}" for node in self.nodes.values() if (obstacle := _closed(node))]
-        open_nodes = [node for node in self.nodes.values() if not _closed(node)]
-        for wanted in (*job.needs, *([job.python] if self._with_python(job, fit) and job.python else [])):
-            if lacking := [node.name for node in open_nodes if not node.sees.get(wanted)]:
-                limits.append(
-                    f"{wanted.path} is not on {lacking[0] if len(lacking) == 1 else counted(len(lacking), 'node')}"
-                )
-        if any(_devices_each(job, node) for node in fit):
-            free = sum(len(self._free_devices(node)) for node in fit)
-            limits.append(f"ranks take devices unless --devices-per-rank is 0, and {free} are free")
-        return "; ".join(limits[-4:])
+    def launch_in(self, job: JobView, seats: tuple[Seat, ...], stretched: bool) -> Launch:
+        shares = {
+            name: max(1, sum(map(len, self.nodes[name].machine.packages)) // ranks)
+            for name, ranks in Counter(seat.node for seat in seats).items()
+        }
+        threads = tuple(min(share := shares[seat.node], len(seat.placed.cores) or share) for seat in seats)
+        return Launch(seats, threads, stretched, bool(_with_python(job, (self.nodes[name] for name in shares))))
 
 
-def _closed(node: NodeView) -> str | None:
+def closed(node: NodeView) -> str | None:
     """Why a node takes no new ranks."""
     if node.state is not NodeState.ONLINE:
         return node.state.value
@@ -181,6 +223,35 @@ def _closed(node: NodeView) -> str | None:
     if node.quarantined:
         return "quarantined"
     return "unhealthy" if node.condition_of((), unhealthy=True) else None
+
+
+def fewest_ranks(job: JobView) -> int:
+    return len(job.ranks) if _keeps_its_size(job) else job.policy.min_ranks or sum(job.policy.placement.counts) or 1
+
+
+def _keeps_its_size(job: JobView) -> bool:
+    """Whether the size was left open at first, and is settled now."""
+    if job.policy.min_ranks is not None:
+        return bool(job.ranks) and job.has_local_state
+    return bool(job.ranks) and job.policy.placement.counts == (0,)
+
+
+def _as_many_as_fit(hosts: Sequence[Host], request: Request, least: int) -> int:
+    def refused(count: int) -> bool:
+        try:
+            place(hosts, replace(request, counts=(count,)))
+        except NoRoom:
+            return True
+        return False
+
+    most = min(sum(host.slots for host in hosts), request.counts[0])
+    if rules_of(request).per_object:  # which may leave free slots unusable
+        most = bisect_left(range(1, most + 1), True, key=refused)
+    return max(least, most)
+
+
+def _with_python(job: JobView, nodes: Iterable[NodeView]) -> list[NodeView]:
+    return [node for node in nodes if node.sees.get(job.python)] if job.python else []
 
 
 def _devices_each(job: JobView, node: NodeView) -> int:

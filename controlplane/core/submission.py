@@ -47,6 +47,8 @@ def _problems(program: Program, policy: Policy) -> Iterator[str]:
         yield f"a job has at most {MOST_RANKS:,} ranks"
     if policy.min_ranks is not None and not (len(counts) == 1 and 1 <= policy.min_ranks <= counts[0]):
         yield "-n MIN:MAX is for a job of one app, with MIN from 1 to MAX"
+    if policy.min_ranks is not None and policy.placement.layout is not None:
+        yield "-n MIN:MAX cannot go with a file that places every rank"
     if len(program.inputs) + len(program.needs) > MOST_INPUTS or len(program.drills) > MOST_DRILLS:
         yield f"a job has at most {MOST_INPUTS:,} inputs and {MOST_DRILLS:,} drills; name a large folder with --needs"
     for drill in program.drills:
@@ -66,6 +68,8 @@ def _problems(program: Program, policy: Policy) -> Iterator[str]:
     for option, amount in amounts.items():
         if amount is not None and not (math.isfinite(amount) and 0 <= amount <= LARGEST):
             yield f"{option} must be a number from 0 to {LARGEST}"
+    if policy.hang_timeout_s == 0:
+        yield "--hang-timeout must be more than 0"
     if abs(policy.priority) > LARGEST:
         yield "--priority is out of range"
 

@@ -156,6 +156,11 @@ class AttemptView:
     def alive(self) -> bool:
         return self.authorised and self.ending is None
 
+    @property
+    def leaving_for(self) -> FaultKind | None:
+        """Why it has been asked to leave at its next checkpoint."""
+        return self.grounds.kind if self.demand is Demand.EVICT_AT_CHECKPOINT and self.alive and self.grounds else None
+
 
 @dataclass(frozen=True)
 class RankView:
@@ -203,3 +208,8 @@ class JobView:
     directory: Place | None = None
     stretched: bool = False
     overtaken: int = 0
+    generation: int = 0
+
+    @property
+    def seats(self) -> list[Seat]:
+        return [rank.seat for rank in self.ranks if rank.seated]

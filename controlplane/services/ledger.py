@@ -84,6 +84,7 @@ class Ledger:
             directory=program.directory,
             stretched=job.stretched,
             overtaken=job.overtaken,
+            generation=job.generation,
         )
 
     def _touch(self) -> None:
