@@ -70,7 +70,7 @@ class Workspace:
             else:
                 cached = await self.fetch(given.sha256, f"blobs/{given.sha256}")
                 inputs[self._mirror(str(path))] = cached, cached.stat().st_size <= COPY_LIMIT
-                absent_folders = itertools.takewhile(lambda folder: not sees(Place(str(folder))), path.parents)
+                absent_folders = itertools.takewhile(lambda folder: not folder.exists(), path.parents)
                 self._fetched |= {str(it): str(self._mirror(str(it))) for it in (path, *absent_folders)}
         if not self._placed.exists():
             snapshot = await self.fetch(program.code, f"blobs/{program.code}") if program.code else None

@@ -75,8 +75,8 @@ def reductions_combine_in_rank_order(seed, dtype, shape, layout, data):
     same(mine, expected)
 
     mine = draw(seed, ME, dtype, shape, layout)
-    assert cr.reduce(mine, op, root) is (mine if ME == root else None)
-    same(mine, expected if ME == root else draw(seed, ME, dtype, shape))
+    assert cr.reduce(mine, op, root) is (mine if root == ME else None)
+    same(mine, expected if root == ME else draw(seed, ME, dtype, shape))
 
     if shape:
         same(cr.reduce_scatter(draw(seed, ME, dtype, shape, layout), op), np.array_split(expected, SIZE)[ME])
