@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 
-from benchmarks.stage import BIN, PROGRAMS, Score, running_cluster, scratch
+from benchmarks.stage import BIN, PROGRAMS, Score, run_job, running_cluster, scratch
 from closeranks.wording import size_text
 
 PROGRAM = PROGRAMS / "collectives.py"
@@ -50,11 +50,7 @@ def rabit(ranks, words):
 
 def measure(cluster, ranks, options):
     def closeranks(*flags):
-        def run(ranks, words):
-            job = cluster.wait(cluster.submit("-n", ranks, *flags, PROGRAM, "closeranks", *words), timeout_s=3600)
-            assert not job["faults"]
-
-        return run
+        return lambda ranks, words: run_job(cluster, "-n", ranks, *flags, PROGRAM, "closeranks", *words)
 
     runners = {
         "ours": closeranks(),
@@ -118,8 +114,7 @@ def main():
     with running_cluster() as cluster:
         for ranks in map(int, options.ranks.split(",")):
             report(score, ranks, measure(cluster, ranks, options))
-            job = cluster.run("-n", ranks, "--transport", "links", PROGRAMS / "traffic.py")
-            sent = dict(map(str.split, cluster.logs(job["id"], "--rank", 0).splitlines()))
+            sent = dict(map(str.split, run_job(cluster, "-n", ranks, "--transport", "links", PROGRAMS / "traffic.py")))
             figure = ", ".join(f"{call} {times}" for call, times in sent.items())
             score.show(
                 f"{ranks} ranks, bytes that a rank sends per byte of array",

@@ -11,14 +11,14 @@ import time
 import psutil
 from harness import latest, wait_for
 
-from benchmarks.stage import PROGRAMS, Score, running_cluster, scratch
+from benchmarks.stage import PROGRAMS, Score, run_job, running_cluster, scratch
 from benchmarks.steps import all_go_on, finished
 
-STEPS = 300
+STEPS = 600
 
 
 def pauses(score, cluster):
-    found = json.loads(cluster.logs(cluster.run("-n", 2, PROGRAMS / "pauses.py")["id"], "--rank", 0))
+    found = json.loads(run_job(cluster, "-n", 2, PROGRAMS / "pauses.py")[0])
     copy_s = found["copy"][0]
     for kind in ("global", "local", "lazy"):
         median_s, worst_s = found[kind]
@@ -42,7 +42,7 @@ def goodput(score, cluster, every_s, target):
             except ProcessLookupError:
                 break
         kills = len(cluster.wait(id)["faults"])
-    share = 0.1 * STEPS / float(cluster.logs(id, "--rank", 0).split()[0])
+    share = float(cluster.logs(id, "--rank", 0).split()[0])
     score.show(
         f"Goodput with a kill every {every_s} s", f"{share:.1%} ({kills} kills)", f"{target:.0%}", share >= target
     )

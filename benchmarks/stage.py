@@ -27,6 +27,12 @@ def running_cluster(*options):
             cluster.stop()
 
 
+def run_job(cluster, *words):
+    """What a job prints. It is followed as a user's would be: the tests' own polling would take a core from it."""
+    done = cluster.cli("run", "--retries", 0, *words, timeout_s=3600)
+    return [line.removeprefix("[0] ") for line in done.stdout.splitlines()]
+
+
 class Score:
     def __init__(self):
         self.misses = 0

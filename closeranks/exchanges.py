@@ -15,7 +15,7 @@ from closeranks.protocol.terms import KEPT, PASSING
 from closeranks.supervisor import die
 from closeranks.trees import duplicate, unpack
 
-CHUNK_SIZE = (256 << 10) - LABEL.size
+CHUNK_SIZE = 513 << 10  # so that the header of an array of 512 KiB does not cost a round
 # What a broadcast's root sends whole to everyone. The rest goes through the other ranks, to spare the root's link.
 BROADCAST_DIRECT_SIZE = 512 << 10
 

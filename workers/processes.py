@@ -67,4 +67,4 @@ class Children:
                 exit = self._exits.pop(reaped[0], None)
                 if exit is not None and not exit.done():
                     exit.set_result(os.waitstatus_to_exitcode(reaped[1]))
-        self.end_strays()
+        self._loop.call_later(0.002, self.end_strays)  # it reads all of /proc, so the death is reported first

@@ -1,4 +1,4 @@
-"""`goodput.py STEPS FOLDER`: steps of 100 ms on a model of 1 MiB. Prints the seconds that they took.
+"""`goodput.py STEPS FOLDER`: steps of 100 ms on a model of 1 MiB. Prints the share of the time that went to them.
 
 A step sleeps, as if an accelerator worked, so that four ranks do not need four cores.
 """
@@ -17,10 +17,14 @@ Path(sys.argv[2], str(cr.rank())).write_text(str(os.getpid()))
 began = cr.broadcast(time.time())
 version, model, _ = cr.load_checkpoint()
 model = model if version else np.zeros(1 << 18, np.float32)
+own_s = []
 for _ in range(version, int(sys.argv[1])):
+    step_began = time.perf_counter()
     time.sleep(0.1)
-    model += cr.allreduce(np.ones_like(model))
+    gradient = np.ones_like(model)
+    own_s.append(time.perf_counter() - step_began)
+    model += cr.allreduce(gradient)
     cr.checkpoint(model)
 assert model[0] == int(sys.argv[1]) * cr.world_size()
 if cr.rank() == 0:
-    print(time.time() - began)
+    print(int(sys.argv[1]) * np.median(own_s or [0.1]) / (time.time() - began))

@@ -21,6 +21,8 @@ from closeranks.transports.routes import Route
 RETRY_S = 0.05
 POP_S = 10
 PIECE_SIZE = 1 << 20  # Redis serves nobody else while it copies a value
+# Left to itself, redis-py looks its own version up on disk for each connection: a quarter of a rank's recovery.
+_UNNAMED = {"driver_info": None} if hasattr(redis, "DriverInfo") else {}
 _ENVELOPE = struct.Struct("<BII")
 _PIECE = struct.Struct("<qq")  # the frame's number, and where in it the piece starts
 
@@ -45,7 +47,7 @@ class Mailbox:
         on_letter: Callable[[Letter, int, int, memoryview], None],
         on_loss: Callable[[], None],
     ) -> None:
-        self._redis: Any = redis.Redis.from_url(url, socket_timeout=3 * POP_S, protocol=2)
+        self._redis: Any = redis.Redis.from_url(url, socket_timeout=3 * POP_S, protocol=2, **_UNNAMED)
         self._prefix, self._rank, self._attempt = prefix, rank, attempt
         self._on_letter, self._on_loss = on_letter, on_loss
         self._outgoing: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
