@@ -1,7 +1,8 @@
 """Keeps a replay from doubling what a program appends to files in its output folder.
 
-A file that is rewritten needs no help, since the replay rewrites it. For one that is opened for appending, a ledger
-notes its size at each checkpoint, and a replacement cuts it back to the size at the version that it starts from.
+A file that is rewritten needs no help, since the replay rewrites it. For those that are opened for appending, a ledger
+has lines of the form `[VERSION, {NAME: SIZE}]`, and a replacement cuts them back to the version that it starts from.
+All lines up to that version stay, because a later restart of the gang may go back further.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any
 class Appends:
     def __init__(self, folder: Path, ledger: Path) -> None:
         self._folder, self._ledger = folder, ledger
-        self._sizes: dict[Path, int] = {}
+        self._sizes: dict[str, int] = {}
         self._version = 0
         self._watching = False
 
@@ -30,42 +31,41 @@ class Appends:
         self._version = version
         if not self._ledger.exists():
             return
-        sizes: dict[str, tuple[int, int]] = {}
-        for line in self._ledger.read_text().splitlines():
-            with contextlib.suppress(ValueError):  # a line cut short by a full disk
-                noted, name, size = json.loads(line)
-                if noted <= version or name not in sizes:
-                    sizes[name] = min(noted, version), size
-        with contextlib.suppress(OSError):
-            fresh = self._ledger.with_suffix(".new")
-            fresh.write_text("".join(json.dumps([noted, name, size]) + "\n" for name, (noted, size) in sizes.items()))
-            fresh.replace(self._ledger)
-        self._sizes = {self._folder / name: size for name, (_, size) in sizes.items()}
-        for path, size in self._sizes.items():
-            if _size_of(path) > size:
-                os.truncate(path, size)
+        lines, sizes = self._ledger.read_bytes(), {}
+        end = len(lines)
+        while end:
+            start = lines.rfind(b"\n", 0, end - 1) + 1
+            with contextlib.suppress(ValueError):  # a line cut short by a death or a full disk
+                noted, found = json.loads(lines[start:end])
+                sizes.update(found)  # a file that was first opened later keeps the size that it had then
+                if noted <= version:
+                    break
+            end = start
+        for name, size in sizes.items():
+            if self._size_of(name) > size:
+                os.truncate(self._folder / name, size)
+        os.truncate(self._ledger, end)
+        self._note(sizes)
 
     def mark(self, version: int) -> None:
         """Call before the checkpoint that leads to `version`, since a death may follow it at once."""
         self._version = version
-        for path, size in list(self._sizes.items()):
-            if _size_of(path) != size:
-                self._note(path)
+        if self._sizes and (sizes := {name: self._size_of(name) for name in list(self._sizes)}) != self._sizes:
+            self._note(sizes)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and arguments[2] & os.O_APPEND and not isinstance(arguments[0], int):
             path = Path(os.fsdecode(arguments[0])).absolute()
-            if path not in self._sizes and path.is_relative_to(self._folder):
-                self._note(path)
+            if path.is_relative_to(self._folder) and (name := str(path.relative_to(self._folder))) not in self._sizes:
+                self._note(self._sizes | {name: self._size_of(name)})
 
-    def _note(self, path: Path) -> None:
-        size = self._sizes[path] = _size_of(path)
+    def _note(self, sizes: dict[str, int]) -> None:
+        self._sizes = sizes
         with contextlib.suppress(OSError), self._ledger.open("a") as ledger:
-            print(json.dumps([self._version, str(path.relative_to(self._folder)), size]), file=ledger)
+            ledger.write("\n" + json.dumps([self._version, sizes]))
 
-
-def _size_of(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
+    def _size_of(self, name: str) -> int:
+        try:
+            return (self._folder / name).stat().st_size
+        except OSError:
+            return 0
