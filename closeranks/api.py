@@ -6,6 +6,7 @@ import atexit
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -40,17 +41,17 @@ def init() -> None:
 
 
 def _at_exit() -> None:
-    # Closeranks' own launcher knows the exit status, and decides by that. This is for `python` under a shell script.
-    try:
-        conclude(clean=not hasattr(sys, "last_value"))
-    except Mismatch as error:
-        supervisor.die(Ending.MISMATCH, str(error))
+    """For `python` under a shell script. Closeranks' own launcher knows the exit status, and calls `leave` itself."""
+    if not supervisor.launched and not hasattr(sys, "last_value"):
+        try:
+            leave()
+        except Mismatch as error:
+            supervisor.die(Ending.MISMATCH, str(error))
 
 
-def conclude(clean: bool) -> None:
-    """For the launcher: the program has ended."""
-    atexit.unregister(_at_exit)
-    if clean and isinstance(_session, Session):
+def leave() -> None:
+    """The program has ended cleanly."""
+    if isinstance(_session, Session):
         _session.leave()
 
 
@@ -111,7 +112,8 @@ def log(**metrics: Any) -> None:
 
 def load_checkpoint() -> tuple[int, Any, Any]:
     """The version to go on from, with its global and its local state: `(0, None, None)` on a fresh job."""
-    return _session.load_checkpoint()
+    with _session.gang:
+        return _session.load_checkpoint()
 
 
 def checkpoint(state: object, local: object = None, lazy: bool = False) -> None:
@@ -119,7 +121,8 @@ def checkpoint(state: object, local: object = None, lazy: bool = False) -> None:
 
     A lazy checkpoint is copied only now and then, and a replacement redoes the steps since the last copy.
     """
-    _session.checkpoint(state, local, lazy)
+    with _session.gang:
+        _session.checkpoint(state, local, lazy)
 
 
 def _rank_of(gang: Gang, name: str, value: int) -> int:
@@ -134,60 +137,72 @@ def _as_array(call: str, x: object) -> Array:
     return np.asarray(x)
 
 
+def _combine(x: Any, of_numbers: Callable[[Any], Any], of_arrays: Callable[[Array], Any], call: str) -> Any:
+    if type(x) in reductions.NUMBERS:
+        return of_numbers(x)
+    # These hold exactly what Python's numbers do, and a sum over no rows gives one of Python's on just that rank.
+    if type(x) in (np.float64, np.int64):
+        number = of_numbers(x.item())
+        return np.array(number, x.dtype if type(number) is int else None)[()]
+    result = of_arrays(_as_array(call, x))
+    return result[()] if result is not None and isinstance(x, np.generic) else result
+
+
 def allreduce(x: Any, op: str = "sum", prepare: Callable[[Any], Any] | None = None) -> Any:
     """Combine `x` over all ranks. An array is changed in place and returned.
 
     `prepare(x)` fills in or returns this rank's part. A replacement skips it where the result is already known.
     """
-    gang = _session.gang
-    if type(x) is np.ndarray:
-        return reductions.allreduce_array(gang, x, op, prepare)
-    if type(x) in reductions.NUMBERS:
-        return reductions.combine_numbers(gang, "allreduce({})", x, op, prepare)
-    result = reductions.allreduce_array(gang, _as_array("allreduce", x), op, prepare)
-    return result[()] if isinstance(x, np.generic) else result
+    with _session.gang as gang:
+        if type(x) is np.ndarray:
+            return reductions.allreduce_array(gang, x, op, prepare)
+        of_numbers = partial(reductions.combine_numbers, gang, "allreduce({})", op=op, prepare=prepare)
+        return _combine(x, of_numbers, partial(reductions.allreduce_array, gang, op=op, prepare=prepare), "allreduce")
 
 
 def reduce(x: Any, op: str = "sum", root: int = 0) -> Any:
     """As `allreduce`, for the root alone. The others get None and keep their `x`."""
-    gang = _session.gang
-    root = _rank_of(gang, "root", root)
-    if type(x) in reductions.NUMBERS:
-        number = reductions.combine_numbers(gang, f"reduce({{}}, root={root})", x, op)
-        return number if gang.rank == root else None
-    result = reductions.reduce_array(gang, _as_array("reduce", x), op, root)
-    return result[()] if result is not None and isinstance(x, np.generic) else result
+    with _session.gang as gang:
+        root = _rank_of(gang, "root", root)
+        if type(x) is np.ndarray:
+            return reductions.reduce_array(gang, x, op, root)
+        of_numbers = partial(reductions.combine_numbers, gang, f"reduce({{}}, root={root})", op=op)
+        result = _combine(x, of_numbers, partial(reductions.reduce_array, gang, op=op, root=root), "reduce")
+        return result if gang.rank == root else None
 
 
 def reduce_scatter(x: Any, op: str = "sum") -> Array:
     """Combine `x` over all ranks, and return this rank's part of it as `numpy.array_split` would cut it."""
-    return reductions.reduce_scatter(_session.gang, _as_array("reduce_scatter", x), op)
+    with _session.gang as gang:
+        return reductions.reduce_scatter(gang, _as_array("reduce_scatter", x), op)
 
 
 def broadcast(x: Any = None, root: int = 0) -> Any:
     """Return the root's `x` on every rank. What the others pass is ignored."""
-    gang = _session.gang
-    return exchanges.broadcast(gang, x, _rank_of(gang, "root", root))
+    with _session.gang as gang:
+        return exchanges.broadcast(gang, x, _rank_of(gang, "root", root))
 
 
 def allgather(x: T) -> list[T]:
     """Return every rank's `x`, by rank."""
-    return exchanges.allgather(_session.gang, x)
+    with _session.gang as gang:
+        return exchanges.allgather(gang, x)
 
 
 def alltoall(items: Sequence[Any] | Array) -> list[Any]:
     """Send `items[r]` to rank r. Returns what each rank sent to this one, by rank."""
-    return exchanges.alltoall(_session.gang, list(items))
+    with _session.gang as gang:
+        return exchanges.alltoall(gang, list(items))
 
 
 def rotate(x: Any, shift: int = 1, *, to: int | None = None) -> Any:
     """Send `x` to the rank `shift` places on, or to rank `to`, and return what this rank receives."""
-    gang = _session.gang
-    return exchanges.rotate(gang, x, _rank_of(gang, "to", (gang.rank + shift) % gang.size if to is None else to))
+    with _session.gang as gang:
+        return exchanges.rotate(gang, x, _rank_of(gang, "to", (gang.rank + shift) % gang.size if to is None else to))
 
 
 def barrier() -> None:
     """Wait until every rank has got here."""
-    gang = _session.gang
-    gang.enter()
-    gang.gather(_BARRIER)
+    with _session.gang as gang:
+        gang.enter()
+        gang.gather(_BARRIER)

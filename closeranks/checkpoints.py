@@ -26,7 +26,7 @@ class Checkpoints:
         self._latest = gang.member.record.base
         self._copied_at = time.monotonic()
         self._size: int | None = None
-        self._staging = threading.Lock()  # held for good by a rank that is being stopped
+        self._staging = threading.Lock()  # held by a rank that is being stopped
         self._votes = [gang.copy_of(bytes([vote])) for vote in range(8)]
         self._nodes: list[str] = []
         self._holders: list[int] = []
@@ -69,7 +69,7 @@ class Checkpoints:
 
     def store_last(self) -> None:
         if self._storer is not None and self._latest is not None:
-            self._storer.finish([self._latest], with_state=self._gang.rank == 0)
+            self._storer.finish(self._latest)
 
     def store_for_stop(self, with_state: bool) -> None:
         """Ranks stop at different moments, but all of them hold one of the two snapshots that each stores here."""
@@ -77,7 +77,11 @@ class Checkpoints:
         self._staging.acquire()
         member = self._gang.member
         held = [member.staged, member.record.base or self._latest]
-        self._storer.finish([snapshot for snapshot in held if snapshot is not None], with_state)
+        self._storer.rescue([snapshot for snapshot in held if snapshot is not None], with_state)
+        # By then all ranks have chosen. A handler of the SIGTERM to come may want to checkpoint, and should not hang.
+        release = threading.Timer(1, self._staging.release)
+        release.daemon = True
+        release.start()
 
     def _commit(self, signature: bytes, state: Packed, local: Packed | None) -> None:
         gang, member, me = self._gang, self._gang.member, self._gang.rank

@@ -61,9 +61,12 @@ class Gang:
         self.version = self.calls = 0
         self.departed: Sequence[int] | None = None
         self.on_level: Callable[[], None] | None = None
+        self.on_first_call: Callable[[int], None] | None = None  # of each version
         self.closed: str | None = None
+        self.in_step = True
         self._drills = {(version, call) for version, call in drills}
-        self._lock = threading.Lock()
+        self._lock, self._calling = threading.Lock(), threading.Lock()
+        self._first_round = 0
         self._slow_yields, self._slow_at, self._crowded_until = 0, 0.0, 0.0
 
     def join(self) -> None:
@@ -77,10 +80,30 @@ class Gang:
             threading.Thread(target=self._serve, args=(self.mesh,), name="closeranks-serve", daemon=True).start()
         self.check()
 
+    def __enter__(self) -> Gang:
+        """Around each whole call. Two at once, or one left halfway, would pair up the rounds of different calls."""
+        if not self._calling.acquire(False):
+            raise Error(
+                "a collective call was made during another one: from a second thread, prepare or a signal handler"
+            )
+        self._first_round = self.member.next
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        member = self.member
+        if kind is not None and kind is not Mismatch and (member.call or member.next != self._first_round):
+            self.break_off(f"{self._position()} was interrupted by {kind.__name__}, so no further call can be made")
+        self._calling.release()
+
+    def break_off(self, reason: str) -> None:
+        self.closed, self.in_step = reason, False
+
     def enter(self) -> None:
         """Count a call. Made once for each, before its first round."""
         if self.closed:
             raise Error(self.closed)
+        if not self.calls and self.on_first_call is not None:
+            self.on_first_call(self.version)
         if self._drills and (self.version, self.calls) in self._drills:
             die(Ending.DRILL, f"killed on entering call {self.calls} of version {self.version}")
         self.progress[CALLS] = self.calls = self.calls + 1
@@ -199,7 +222,7 @@ class Gang:
         if self.member.newcomer:
             self.member.failure = f"{who} had already exited"
         else:
-            self.closed = f"{who} exited while rank {self.rank} waited for it in {self._position()}"
+            self.break_off(f"{who} exited while rank {self.rank} waited for it in {self._position()}")
             raise Mismatch(self.closed)
 
     def _serve(self, mesh: Mesh) -> None:

@@ -126,7 +126,11 @@ def allreduce_array(gang: Gang, x: Array, op: str, prepare: Callable[[Any], Any]
     if prepare is not None and not gang.replays(1 if direct else 2 * math.ceil(x.nbytes / (SLICE_SIZE * ranks))):
         prepared = prepare(x)
         if prepared is not None and prepared is not x:
-            x[...] = prepared
+            if np.shape(prepared) != x.shape:
+                raise ValueError(
+                    f"prepare must return nothing or an array of shape {x.shape}, not {np.shape(prepared)}"
+                )
+            np.copyto(x, prepared, casting="same_kind")
     if ranks == 1:
         return x
     contiguous = x.flags.c_contiguous

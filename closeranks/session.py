@@ -14,11 +14,13 @@ from typing import Any
 from closeranks import supervisor
 from closeranks.appends import Appends
 from closeranks.checkpoints import Checkpoints
+from closeranks.errors import Error
 from closeranks.gang import Gang, sign
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
 from closeranks.storing import Storer
 
+LOGS_PER_CALL = 10**9
 _FINALIZE = sign("finalize() or exited")
 
 
@@ -49,9 +51,10 @@ class Session:
     def finalize(self) -> None:
         gang = self.gang
         if not gang.closed:
-            gang.enter()
-            gang.closed = "closeranks.finalize() has been called"
-            gang.gather(_FINALIZE)
+            with gang:
+                gang.enter()
+                gang.closed = "closeranks.finalize() has been called"
+                gang.gather(_FINALIZE)
 
     def leave(self) -> None:
         """The program has ended cleanly."""
@@ -68,13 +71,15 @@ class RankSession(Session):
             from closeranks.transports.mesh import Mesh  # plain `python` needs neither Redis nor Linux
 
             sys.path.remove(launch.libraries)
-            mesh = Mesh(launch, lambda text: line.send(notes.Notice(text)))
+            mesh = Mesh(launch, self._notify)
         self.local_rank, self.attempt, self.node_name = launch.local_rank, launch.attempt, launch.node
-        self._pid = os.getpid()
         self._outputs = Path(launch.folder, "outputs")
         self._appends = Appends(self._outputs, Path(launch.folder, "appends.jsonl"))
         self._metrics = os.open(launch.metrics_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._logged = 0  # since the last checkpoint
+        self._logged: dict[tuple[str, ...], int] = {}  # how often, since the last call
+        self._logged_after = (0, 0)
+        self._forked = False
+        os.register_at_fork(after_in_child=self._on_fork)
         self._metrics_failed = False
         self._storer = Storer(line)
         self._joined = False
@@ -85,6 +90,11 @@ class RankSession(Session):
         self.checkpoints = Checkpoints(self.gang, self._storer, launch.stored_version)
         self._joined = True
         self._appends.roll_back(self.checkpoints.start_version)
+        self.gang.on_first_call = self._appends.mark_first_call
+
+    def _on_fork(self) -> None:
+        self._forked = True
+        self.gang.break_off("only the rank's own process can log and make collective calls, not one forked from it")
 
     def output_dir(self) -> Path:
         self._appends.watch()
@@ -99,6 +109,10 @@ class RankSession(Session):
         return loaded
 
     def checkpoint(self, state: object, local: object, lazy: bool) -> None:
+        if self.gang.member.record.setup_end < 0 and self._line.launch.stored_version > self.gang.version == 0:
+            self._notify("The program checkpoints without having called load_checkpoint(), so it has started over.")
+        if not self.gang.calls:
+            self._appends.mark_first_call(self.gang.version)
         self._appends.mark(self.gang.version + 1)
         if local is not None:
             self.gang.progress[notes.LOCAL_STATE] = True
@@ -108,15 +122,23 @@ class RankSession(Session):
         if evicted or (self.gang.progress[notes.EVICT] and not lazy):
             supervisor.die(Ending.EVICTED, f"left at version {self.gang.version}")
 
+    def _notify(self, text: str) -> None:
+        self._line.send(notes.Notice(text))
+
     def _on_version(self) -> None:
-        self._logged = 0
         self.gang.progress[notes.VERSION] = self.gang.version
 
     def log(self, values: dict[str, float]) -> None:
-        # A replay logs under the same version and position, which is how the control plane knows a repeat.
-        gang = self.gang
-        line = f"[{gang.rank},{self.attempt},{gang.version},{self._logged},{time.time()!r},{json.dumps(values)}]\n"
-        self._logged += 1
+        gang, names = self.gang, tuple(values)
+        if self._forked:
+            raise Error(gang.closed)
+        # A replay logs under the same version and position, which is how the control plane knows a repeat. Counting
+        # by names and from the last call keeps that true where it skips a `prepare`, or the lines after a checkpoint.
+        if self._logged_after != (gang.version, gang.calls):
+            self._logged_after, self._logged = (gang.version, gang.calls), {}
+        self._logged[names] = count = self._logged.get(names, -1) + 1
+        position = gang.calls * LOGS_PER_CALL + count
+        line = f"[{gang.rank},{self.attempt},{gang.version},{position},{time.time()!r},{json.dumps(values)}]\n"
         try:
             os.write(self._metrics, line.encode())
         except OSError as error:
@@ -125,10 +147,14 @@ class RankSession(Session):
                 self._line.send(notes.DiskTrouble(f"metrics could not be written: {error.strerror}"))
 
     def leave(self) -> None:
-        if os.getpid() != self._pid:
+        gang = self.gang
+        if not gang.in_step or gang.progress[notes.STOPPING]:
             return
         self.finalize()
         self.checkpoints.store_last()
+        if gang.rank == 0 and (copied := self.checkpoints.start_version) < gang.version:
+            stored = f"the stored checkpoint is of version {copied}" if copied else "no checkpoint is stored"
+            self._notify(f"Version {gang.version} was lazy and was never copied, so {stored}. End with lazy=False.")
         supervisor.flush_output()
         self._line.send(notes.Finished())
         self.gang.linger()

@@ -16,6 +16,8 @@ from closeranks.errors import Error
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
 
+launched = False  # by Closeranks' own launcher, which sets this
+
 
 def supervised() -> bool:
     return notes.SUPERVISOR_VARIABLE in os.environ

@@ -215,6 +215,7 @@ class Attempt:
         if self.stopping:
             return
         self.stopping = True
+        self._progress[notes.STOPPING] = True
         exiting = self.report.ending not in (None, *_STAYS)
         self.end_as(ending, cause)
         if exiting:

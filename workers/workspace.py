@@ -105,7 +105,7 @@ class Workspace:
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             file.seek(0)
-            query = {"version": shard.version, "local": shard.local, "local_shards": shard.local_shards}
+            query = {"version": shard.version, "owner": shard.owner, "local_shards": shard.local_shards}
             self._uplink.client.call("PUT", f"{self.route}/shards", file, attempt=attempt, sha256=sha256, **query)
 
     # A rank's own folder

@@ -12,10 +12,10 @@ TICKET_VARIABLE = "CLOSERANKS_TICKET"
 PACKET_LIMIT = 128 << 10
 TEXT_LIMIT = 10_000  # characters; escaped, they still fit a packet
 # The progress page is memory that a rank shares with its supervisor: one 64-bit integer for each of these.
-VERSION, CALLS, WAITING, LOCAL_STATE, EVICT = range(5)
-PROGRESS_SIZE = 5 * 8
-# WAITING is 0 or one of these. EVICT is the one that the supervisor writes: leave at the next checkpoint.
-IN_CALL, AT_END = 1, 2
+VERSION, CALLS, WAITING, LOCAL_STATE, EVICT, STOPPING = range(6)
+PROGRESS_SIZE = 6 * 8
+# WAITING is 0 or one of these. The supervisor writes EVICT (leave at the next checkpoint) and STOPPING.
+IN_CALL, AT_END, ON_NODE = 1, 2, 3
 
 _KINDS: dict[str, type[Note]] = {}
 
@@ -87,7 +87,7 @@ class FetchCheckpoint(Note):
 class ShardWritten(Note):
     path: str
     version: int
-    local: bool
+    owner: int | None  # None for the global state
     local_shards: int  # how many complete this checkpoint
 
 

@@ -9,6 +9,10 @@ from closeranks.errors import Unrecoverable
 from closeranks.protocol.terms import Status
 
 COPIES = 2
+OUTGROWN = (
+    "the record of calls outgrew its memory budget. It holds all calls before load_checkpoint() and those since the "
+    "last checkpoint: make fewer, or raise --record-budget"
+)
 
 
 class Copy(NamedTuple):
@@ -44,7 +48,7 @@ def regroup(statuses: Sequence[Status]) -> Plan:
     head, base = statuses[donor].known, statuses[donor].base
     replaying = any(status.newcomer or status.next < head - 1 for status in statuses)
     if replaying and not all(status.intact for status in statuses):
-        raise Unrecoverable("the record of calls outgrew its memory budget; checkpoint more often, or raise the budget")
+        raise Unrecoverable(OUTGROWN)
 
     sources: dict[int, list[int]] = {}
     for rank, status in enumerate(statuses):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from closeranks.blocks import EMPTY, Block
 from closeranks.protocol.terms import COMMIT, KEPT, PASSING, SHARED, Result, Snapshot
 
-OVERHEAD_PER_RANK = 256  # the Python objects behind one message
+OVERHEAD_PER_RANK = 600  # the Python objects behind one message
 
 
 class Round:

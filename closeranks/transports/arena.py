@@ -41,12 +41,15 @@ class Mapping:
 
 
 class Arena(Mapping):
-    def __init__(self) -> None:
+    def __init__(self, budget: int) -> None:
         fd = os.memfd_create("closeranks")
         os.ftruncate(fd, FIRST_SIZE)
         super().__init__(fd)
         self._used = 0
         self._free: list[list[int]] = [[] for _ in range(64)]  # by the bit length of the size
+        self._cold: list[list[int]] = [[] for _ in range(64)]  # free, with their pages given back
+        self._warm = self._largest = 0
+        self._budget = budget
         self._growing = threading.Lock()
 
     def take(self, size: int) -> Block:
@@ -57,8 +60,22 @@ class Arena(Mapping):
         try:
             offset = free.pop()  # the newest is the likeliest to be in the cache
         except IndexError:
-            offset = self.reserve(1 << bits)
+            offset = self._take_cold(bits)
         return Lent(self.view[offset : offset + size], size, offset, free)
+
+    def _take_cold(self, bits: int) -> int:
+        """Sizes come and go in a program. Past what the record and snapshots can fill, idle pages are given back."""
+        self._warm += 1 << bits
+        self._largest = max(self._largest, 1 << bits)
+        if self._warm > 2 * self._budget + 4 * self._largest:  # a block may use only half of its place
+            for idle_bits in range(mmap.PAGESIZE.bit_length(), len(self._free)):
+                while self._free[idle_bits]:
+                    offset = self._free[idle_bits].pop()
+                    start, end = offset + -offset % mmap.PAGESIZE, offset + (1 << idle_bits)
+                    self.map.madvise(mmap.MADV_REMOVE, start, end - end % mmap.PAGESIZE - start)
+                    self._cold[idle_bits].append(offset)
+                    self._warm -= 1 << idle_bits
+        return self._cold[bits].pop() if self._cold[bits] else self.reserve(1 << bits)
 
     def reserve(self, size: int) -> int:
         """The offset of `size` bytes that were never used."""

@@ -30,7 +30,7 @@ from closeranks.transports.shared_memory import Lanes, SharedMemory, trade_lanes
 class Mesh:
     def __init__(self, launch: Launch, notify: Callable[[str], None]) -> None:
         self._launch, self._notify = launch, notify
-        self.arena = Arena()
+        self.arena = Arena(launch.record_budget)
         self.member = Member(launch.rank, launch.roster, launch.node, launch.newcomer, launch.record_budget, self)
         self.routes: dict[int, Route] = {}
         self.sockets: dict[int, Link] = {}  # by descriptor

@@ -49,9 +49,15 @@ def fetch_shard(request: NodeRequest, id: Id, shard: Count) -> StreamingHttpResp
 
 @router.put("/jobs/{id}/shards", include_in_schema=False)
 def take_shard(
-    request: NodeRequest, id: Id, attempt: Count, version: Count, local: bool, local_shards: Id, sha256: Sha256
+    request: NodeRequest,
+    id: Id,
+    attempt: Count,
+    version: Count,
+    local_shards: Id,
+    sha256: Sha256,
+    owner: Id | None = None,
 ) -> None:
-    checkpoints.take_shard(_job(request, id), request.auth, attempt, version, local, local_shards, sha256, request)
+    checkpoints.take_shard(_job(request, id), request.auth, attempt, version, owner, local_shards, sha256, request)
 
 
 @router.put("/jobs/{id}/logs/{segment}", include_in_schema=False)

@@ -72,7 +72,7 @@ class Metric(models.Model):
     name = models.CharField(max_length=200)
     rank = models.PositiveIntegerField()
     version = models.BigIntegerField()
-    position = models.BigIntegerField()  # among this rank's calls of `log` in that version
+    position = models.BigIntegerField()  # orders this rank's calls of `log` within that version
     value = models.FloatField(null=True)  # null is NaN, which SQLite cannot hold
     at = models.FloatField()  # seconds since 1970 by the node's clock
 

@@ -39,9 +39,9 @@ def _sender(job: Job, node: Node, attempt_id: int) -> Attempt:
 
 
 def take_shard(
-    job: Job, node: Node, attempt_id: int, version: int, local: bool, local_shards: int, sha256: str, source: Any
+    job: Job, node: Node, attempt_id: int, version: int, owner: int | None, local_shards: int, sha256: str, source: Any
 ) -> None:
-    if version < 1 or not 0 <= local_shards <= job.size:
+    if version < 1 or not 0 <= local_shards <= job.size or (owner or 0) >= job.size:
         raise Refusal(422, f"job {job.id} can have no such checkpoint")
     _sender(job, node, attempt_id)
     stored = store(f"jobs/{job.id}/checkpoints", ".safetensors", source, sha256)
@@ -53,9 +53,7 @@ def take_shard(
             checkpoint, _ = job.checkpoints.get_or_create(
                 defaults={"local_shards": local_shards}, generation=attempt.generation, version=version
             )
-            _, new = checkpoint.shards.get_or_create(
-                defaults=stored._asdict(), rank=attempt.rank.number if local else None
-            )
+            _, new = checkpoint.shards.get_or_create(defaults=stored._asdict(), rank=owner)
             if checkpoint.stored_at is None and checkpoint.shards.count() == checkpoint.local_shards + 1:
                 checkpoint.stored_at = timezone.now()
                 checkpoint.save()

@@ -22,6 +22,7 @@ def test_files_hold_each_step_once_however_far_each_attempt_goes_back(tmp_path_f
         appends, version = Appends(outputs, folder / "ledger"), int(version * share_kept)
         appends.roll_back(version)
         for step in range(version, version + steps + 1):
+            appends.mark_first_call(step)
             append(appends, "each", step)
             if step >= 3:
                 append(appends, "late", step)

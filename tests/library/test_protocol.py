@@ -38,7 +38,7 @@ def test_lost_messages_are_made_up_for(faults):
 
 
 def test_a_record_past_its_budget_asks_for_a_restart_and_never_serves_what_it_dropped():
-    [ending] = endings(2, "lkpsck", ["die"], budget=1500)
+    [ending] = endings(2, "lkpsck", ["die"], budget=3500)
     assert "outgrew its memory budget" in ending
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import importlib.machinery
 import importlib.util
@@ -9,11 +10,13 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
 import types
 from pathlib import Path
 from typing import Any, NoReturn
 
+from closeranks import supervisor
 from closeranks.errors import Mismatch
 from closeranks.messages.ending import Ending
 from closeranks.messages.job import AppKind
@@ -66,27 +69,25 @@ def run(request: Request, stack_fd: int) -> None:
     os.set_inheritable(stack_fd, False)
     faulthandler.register(STACK_SIGNAL, stack_fd)
     faulthandler.enable(stack_fd)
-    pid = os.getpid()
+    pid, supervisor.launched = os.getpid(), True
     try:
         try:
             _execute(request)
         except SystemExit as exit:
             if exit.code not in (None, 0):
                 raise
-        _conclude(clean=True)
+        # The interpreter's own next steps. They are still the program's, and a death in them can still be mended.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        if api := sys.modules.get("closeranks.api"):
+            api.leave()
     except BaseException as error:
-        _conclude(clean=False)
         if os.getpid() != pid or isinstance(error, SystemExit):
             if os.getpid() == pid and isinstance(error, SystemExit) and isinstance(error.code, str):
                 say_last_words(Ending.EXIT_CODE, f"exit code 1: {error.code}")
             raise
         _report(error, request)
         sys.exit(1)
-
-
-def _conclude(clean: bool) -> None:
-    if api := sys.modules.get("closeranks.api"):
-        api.conclude(clean)
 
 
 def _report(error: BaseException, request: Request) -> None:

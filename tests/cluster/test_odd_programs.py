@@ -1,0 +1,124 @@
+"""Programs that stray from the usual loop get the right result or an error, never a wrong result."""
+
+import textwrap
+
+import pytest
+from harness import kinds, write_script
+
+pytestmark = pytest.mark.any_database
+
+
+def program(folder, body):
+    return write_script(folder, "import closeranks as cr, numpy as np, pytest\ncr.init()\n" + textwrap.dedent(body))
+
+
+def test_no_call_follows_one_that_an_exception_has_interrupted(cluster, tmp_path):
+    body = """
+        np.seterr(over="raise")
+        for step in range(3):
+            x = np.ones(10**6)
+            x[0] = 1e308 if step == 0 else 1
+            try:
+                assert cr.allreduce(x)[-1] == 2
+            except FloatingPointError:
+                pass
+    """
+    job = cluster.run("-n", 2, "--retries", 0, program(tmp_path, body), state="failed")
+    assert "interrupted by FloatingPointError" in job["reason"]
+
+
+def test_calls_that_overlap_or_come_from_a_forked_child_are_errors(cluster, tmp_path):
+    body = """
+        import multiprocessing
+        with pytest.raises(cr.Error, match="during another one"):
+            cr.allreduce(np.ones(1), prepare=lambda x: cr.barrier())
+        with pytest.raises(ValueError, match="prepare must return"):
+            cr.allreduce(np.ones(3), prepare=lambda x: 0.25)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply(cr.rank) == cr.rank()
+            for call in (cr.barrier, cr.log):
+                with pytest.raises(cr.Error, match="forked"):
+                    pool.apply(call)
+        assert cr.allreduce(np.float64(1.5) if cr.rank() else 0) == 1.5
+    """
+    cluster.run("-n", 2, "--retries", 0, program(tmp_path, body))
+
+
+def test_a_thread_and_an_exit_handler_are_still_part_of_the_program(cluster, tmp_path):
+    body = """
+        import atexit, os, threading
+        threading.Timer(0.1, lambda: print(cr.allreduce(1))).start()
+        atexit.register(lambda: (cr.rank(), cr.attempt()) == (1, 0) and os.kill(os.getpid(), 9))
+    """
+    job = cluster.run("-n", 2, program(tmp_path, body))
+    assert kinds(job) == [("signal", "replace")]
+    assert cluster.logs(job["id"], "--rank", 0) == "2\n"
+
+
+@pytest.mark.parametrize("drill", ["1,1,0,0", "1,1,2,0"])
+def test_what_is_logged_and_appended_around_a_checkpoint_stands_once(cluster, tmp_path, drill):
+    body = """
+        def append(name, step):
+            with (cr.output_dir() / f"{name}-{cr.rank()}").open("a") as file:
+                print(step, file=file)
+        cr.barrier()
+        version, _, _ = cr.load_checkpoint()
+        for step in range(4 * version, 8):
+            append("before", step)
+            cr.allreduce(np.ones(1), prepare=lambda x: cr.log(norm=step))
+            if step % 4 == 3:
+                cr.checkpoint(None)
+            cr.log(loss=step)
+            append("after", step)
+    """
+    job = cluster.run("-n", 2, "--kill", drill, program(tmp_path, body))
+    assert kinds(job) == [("drill", "replace")]
+    for name in ("norm", "loss"):
+        assert [it["value"] for it in cluster.api.get(f"jobs/{job['id']}/metrics", rank=1, name=name)] == [*range(8)]
+    assert set(cluster.outputs(job["id"]).values()) == {b"0\n1\n2\n3\n4\n5\n6\n7\n"}
+
+
+def test_a_dead_ranks_local_state_is_stored_by_those_who_keep_its_copies(cluster, tmp_path):
+    body = """
+        cr.load_checkpoint()
+        for step in range(5):
+            cr.checkpoint(step, local=cr.rank())
+        assert cr.rank() != 1
+        cr.barrier()
+    """
+    job = cluster.run("-n", 4, "--retries", 0, program(tmp_path, body), state="failed")
+    [checkpoint] = cluster.api.get("checkpoints", job=job["id"])
+    assert (checkpoint["version"], len(checkpoint["shards"])) == (5, 5)
+
+
+def test_a_lazy_last_checkpoint_that_was_never_copied_is_reported(cluster, tmp_path):
+    script = program(tmp_path, "cr.load_checkpoint()\ncr.checkpoint(np.empty(10**8), lazy=True)")
+    assert "no checkpoint is stored" in cluster.cli("run", "-n", 2, script).stderr
+
+
+@pytest.mark.parametrize(("handler", "waiter"), [("sys.exit(0)", 0), ("cr.checkpoint(1) or sys.exit(0)", None)])
+def test_a_sigterm_handler_does_not_hang_until_the_grace_is_over(cluster, tmp_path, handler, waiter):
+    body = f"""
+        import signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: {handler})
+        cr.checkpoint(0)
+        cr.barrier() if cr.rank() == {waiter} else time.sleep(600)
+    """
+    id = cluster.submit("-n", 2, "--grace", 600, program(tmp_path, body))
+    cluster.until(id, lambda job: job["version"])
+    cluster.cli("cancel", id)
+    assert cluster.job(id)["state"] == "cancelled"
+
+
+def test_sizes_that_come_and_go_do_not_add_up(cluster, tmp_path):
+    body = """
+        import psutil
+        cr.load_checkpoint()
+        for bits in range(11, 17):
+            x = np.ones(2**bits)
+            for _ in range((28 << 20) // x.nbytes):
+                cr.rotate(x)
+            cr.checkpoint(None)
+        assert psutil.Process().memory_info().shared < 200 << 20
+    """
+    cluster.run("-n", 2, "--record-budget", 32, "--retries", 0, program(tmp_path, body))
