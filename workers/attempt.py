@@ -167,7 +167,9 @@ class Attempt:
             version, calls, waiting = (self._progress[field] for field in (notes.VERSION, notes.CALLS, notes.WAITING))
             printed = sum(output.received for output in self._outputs)
             self._vitals.sample(self.report, (version, calls), printed, waiting == notes.IN_CALL)
-            if waiting == notes.AT_END:  # it has done its part, and so is neither silent nor waiting for anyone
+            if waiting == notes.ON_NODE:
+                self.report.waiting_since = self.report.joined_at
+            if waiting in (notes.AT_END, notes.ON_NODE):  # it has done its part, or the delay is ours
                 self.report.silent_since = self.report.idle_since = None
 
     async def obey(self, demand: Demand) -> None:

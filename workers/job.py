@@ -49,7 +49,13 @@ class Job:
             attempt.note_progress()
             reports[id] = attempt.report
         return JobReport(
-            assignment.job, assignment.revision, [*reports.values()], self._notices, self._disk_troubles, self.closed
+            assignment.job,
+            assignment.revision,
+            [*reports.values()],
+            self._notices,
+            self._disk_troubles,
+            self.closed,
+            self._workspace.in_place,
         )
 
     def follow(self, assignment: Assignment) -> None:
@@ -76,10 +82,14 @@ class Job:
                 attempt.report.has_files = attempt.report.has_files or any(outputs.iterdir())
 
     async def leave(self) -> None:
-        """The node is stopping. The job's folder stays, for when it is back."""
+        """The node is stopping. The rest of the job's folder stays, for when it is back."""
         self._stop([*self.attempts.values()], Ending.NODE_LOST, f"{self._node.name} was stopped", True)
         await self._all_ended()
         await self._send()
+        async with self._tidying:
+            with self._delivering(f"the outputs in {self._workspace.folder}"):
+                for rank in () if self.closed else self._workspace.ranks_held():  # they may go on elsewhere
+                    await self._workspace.deliver_rank(rank, final=False)
 
     def _stop(self, attempts: list[Attempt], ending: Ending, cause: str, saving: bool) -> None:
         # One rank on each node stores the global state, since any other node may be the one that failed.

@@ -50,7 +50,10 @@ async def run(settings: NodeSettings) -> None:
     end_leftovers(folder)
     machine, boot = survey(settings), secrets.token_hex(8)
     slots = settings.slots or max(len(machine.devices), sum(map(len, machine.packages)))
-    request = JoinRequest(identity.read_text(), settings.name, boot, slots, settings.stretches, machine)
+    # With its path, so that a copy of the folder is another node and does not take this one over.
+    request = JoinRequest(
+        f"{identity.read_text()} {folder.resolve()}", settings.name, boot, slots, settings.stretches, machine
+    )
     uplink = Uplink(settings.url, settings.token, request)
     supervisor = Supervisor(folder, boot, uplink, settings.cache_limit, settings.address)
     children = supervisor.node.children

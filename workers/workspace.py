@@ -36,10 +36,10 @@ class Workspace:
         self.route = f"node/jobs/{job}"
         self._root = folder / "root"
         self.code = self._mirror(program.code_root)
-        self._in_place = program.directory is not None and sees(program.directory)
+        self.in_place = program.directory is not None and sees(program.directory)
         self._copy_of_directory = self._mirror(program.directory.path) if program.directory else self.code
         self.directory = (
-            Path(program.directory.path) if program.directory and self._in_place else self._copy_of_directory
+            Path(program.directory.path) if program.directory and self.in_place else self._copy_of_directory
         )
         self._fetched: dict[str, str] = {}
         self._pinned: list[str] = []
@@ -64,7 +64,7 @@ class Workspace:
         for given in program.inputs:
             path = Path(given.place.path)
             # A program may replace a file beside it, its own checkpoint say, and must then find the new one.
-            here = sees(given.place) or (self._in_place and path.is_relative_to(self.directory) and path.exists())
+            here = sees(given.place) or (self.in_place and path.is_relative_to(self.directory) and path.exists())
             if here or given.sha256 is None:
                 inputs[self._mirror(str(path))] = path, False
             else:
@@ -75,7 +75,7 @@ class Workspace:
         if not self._placed.exists():
             snapshot = await self.fetch(program.code, f"blobs/{program.code}") if program.code else None
             await asyncio.to_thread(self._lay_out, snapshot, inputs)
-            if resumed and not self._in_place:
+            if resumed and not self.in_place:
                 await persist(lambda: self._download(self.directory, None))
 
     def _lay_out(self, snapshot: Path | None, inputs: dict[Path, tuple[Path, bool]]) -> None:
@@ -97,7 +97,7 @@ class Workspace:
     def argument(self, text: str) -> str:
         """An argument as it must read on this node, where it names fetched inputs that it would not find."""
         option, equals, value = text.partition("=") if text.startswith("-") else ("", "", text)
-        if not (self._in_place or value.startswith("/")):
+        if not (self.in_place or value.startswith("/")):
             return text
         return option + equals + self._fetched.get(os.path.normpath(self.directory / value), value)
 

@@ -188,6 +188,7 @@ class JobReport:
     notices: list[str]
     disk_troubles: list[str]
     closed: bool
+    in_place: bool = True  # its ranks work in the submit directory itself
 
 
 @dataclass

@@ -19,7 +19,7 @@ from closeranks.transports.frames import HEADER
 from closeranks.transports.routes import Route
 
 RETRY_S = 0.05
-POP_S = 10
+POP_S, TIMEOUT_S = 1, 30
 PIECE_SIZE = 1 << 20  # Redis serves nobody else while it copies a value
 # Left to itself, redis-py looks its own version up on disk for each connection: a quarter of a rank's recovery.
 _UNNAMED = {"driver_info": None} if hasattr(redis, "DriverInfo") else {}
@@ -47,9 +47,10 @@ class Mailbox:
         on_letter: Callable[[Letter, int, int, memoryview], None],
         on_loss: Callable[[], None],
     ) -> None:
-        self._redis: Any = redis.Redis.from_url(url, socket_timeout=3 * POP_S, protocol=2, **_UNNAMED)
+        self._redis: Any = redis.Redis.from_url(url, socket_timeout=TIMEOUT_S, protocol=2, **_UNNAMED)
         self._prefix, self._rank, self._attempt = prefix, rank, attempt
         self._on_letter, self._on_loss = on_letter, on_loss
+        self._marked, self._idle = False, True
         self._outgoing: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
 
     def start(self) -> None:
@@ -71,7 +72,12 @@ class Mailbox:
         pipeline.execute()
 
     def _receive_one(self) -> None:
-        popped = self._redis.blpop([self._key(self._rank, self._attempt)], POP_S)
+        key = self._key(self._rank, self._attempt)
+        # FLUSHALL loses letters without breaking a connection. It shows in that this mark has to be made again.
+        if self._idle and self._redis.setnx(f"{key}:mark", "") and self._marked:
+            self._on_loss()
+        popped = self._redis.blpop([key], POP_S)
+        self._marked, self._idle = True, not popped
         if popped:
             letter, peer, attempt = _ENVELOPE.unpack_from(popped[1])
             self._on_letter(Letter(letter), peer, attempt, memoryview(popped[1])[_ENVELOPE.size :])

@@ -10,7 +10,7 @@ import click
 from closeranks.client import Client
 from closeranks.wording import duration_text, ranges, size_text
 from controlplane.cli.connect import connect
-from controlplane.cli.follow import ENDED, Follower, fetch, print_lines
+from controlplane.cli.follow import ENDED, Follower, fetch, print_lines, say
 from controlplane.cli.tables import Row, age, json_option, printable, show_json, show_rows
 
 PAGE = 1000
@@ -54,7 +54,8 @@ def jobs(state: str | None, limit: int | None, as_json: bool) -> None:
 @json_option
 def show(job: int, as_json: bool) -> None:
     """Show a job with its ranks and faults."""
-    found = connect().client.get(f"jobs/{job}")
+    client = connect().client
+    found = client.get(f"jobs/{job}")
     if as_json:
         show_json(found)
         return
@@ -66,8 +67,16 @@ def show(job: int, as_json: bool) -> None:
     if found["faults"]:
         print()
         _show_faults(found["faults"])
+    _say_notices(client, job)
     if found["cause"] and found["cause"]["traceback"]:
         print(printable("\n" + found["cause"]["traceback"].rstrip()))
+
+
+def _say_notices(client: Client, job: int) -> None:
+    """They tell of what is missing, among other things."""
+    for event in client.get(f"jobs/{job}/events", limit=10_000):
+        if event["kind"] == "notice":
+            say(event["text"])
 
 
 def _show_faults(rows: list[Row], as_json: bool = False) -> None:
@@ -124,6 +133,7 @@ def download(job: int, folder: Path | None, checkpoint: bool, code: bool) -> Non
     elif (state := client.get(f"jobs/{job}")["state"]) not in ENDED and not code:
         raise click.ClickException(f"job {job} is {state}, and its outputs are collected when it ends")
     fetch(client, route, folder or Path(f"job-{job}"))
+    _say_notices(client, job)
 
 
 @click.command()

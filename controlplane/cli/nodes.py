@@ -44,7 +44,7 @@ def _post(node: str, action: str, content: object = None) -> None:
 def drain(node: str, force: bool) -> None:
     """Give NODE no new work, and move its ranks at their next checkpoint. `release` undoes it."""
     _post(node, "drain", {"force": force})
-    print(f"Draining {node}. Its ranks move as soon as there is room for them elsewhere.")
+    print(f"Draining {node}. `closeranks jobs` says what holds up any job that is still on it.")
 
 
 @click.command()

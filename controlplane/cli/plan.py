@@ -46,6 +46,22 @@ def placement_options(command: _Command) -> _Command:
     return command
 
 
+def host_options(command: _Command) -> _Command:
+    """Give a command the parameters `hostfile` and `inline`."""
+    hostfile = click.option(
+        "--hostfile", metavar="FILE", help="The nodes to use: 'host slots=N' or 'host:N' on each line."
+    )
+    inline = click.option("--host", "inline", metavar="A:N,B:N", multiple=True, help="The same, with no file.")
+    return hostfile(inline(command))
+
+
+def read_hosts(hostfile: str | None, inline: Sequence[str]) -> list[Host]:
+    if hostfile and inline:
+        raise click.UsageError("name the nodes with either --hostfile or --host")
+    with _refusals():
+        return parse_hostfile(_read(hostfile)) if hostfile else parse_hosts(",".join(inline)) if inline else []
+
+
 def make_request(
     counts: Sequence[int], map_by: str | None, rank_by: str | None, bind_to: str | None, oversubscribe: bool
 ) -> Request:
@@ -59,8 +75,7 @@ def make_request(
 
 # Click would gather every -n apart from the colons, and so lose which app has none. We read those words ourselves.
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("--hostfile", metavar="FILE", help="A file with 'host slots=N' or 'host:N' on each line.")
-@click.option("--host", "inline", metavar="A:N,B:N", multiple=True, help="The hosts and their slots, with no file.")
+@host_options
 @click.option("--topology", metavar="PxC", help="Each node has P packages of C cores. The default is a core per slot.")
 @placement_options
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array of ranks.")
@@ -118,9 +133,8 @@ def _counts(words: Sequence[str]) -> list[int]:
 
 
 def _hosts(hostfile: str | None, inline: Sequence[str], topology: str | None) -> list[Host]:
-    if bool(hostfile) == bool(inline):
+    if not (hosts := read_hosts(hostfile, inline)):
         raise click.UsageError("name the nodes with either --hostfile or --host")
-    hosts = parse_hostfile(_read(hostfile)) if hostfile else parse_hosts(",".join(inline))
     packages = () if topology is None else _packages(topology)
     return [replace(host, packages=packages) for host in hosts]
 

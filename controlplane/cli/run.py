@@ -16,7 +16,7 @@ from closeranks.places import locate
 from controlplane.cli import programs
 from controlplane.cli.connect import Connection, connect
 from controlplane.cli.follow import Follower, say
-from controlplane.cli.plan import make_request, placement_options
+from controlplane.cli.plan import host_options, make_request, placement_options, read_hosts
 
 _SECONDS = click.FloatRange(0)
 
@@ -100,6 +100,7 @@ def _interpreter(given: str | None) -> str | None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="The folder to snapshot. The default is the script's own.",
 )
+@host_options
 @placement_options
 @click.option(
     "--devices-per-rank", type=click.IntRange(0), help="The default is 1 on a node that has any, and 0 for built-ins."
@@ -183,6 +184,8 @@ def run(
         name: options.pop(name)
         for name in ("retries", "devices_per_rank", "priority", "preemptible", "on_subhealth", "hang_timeout_s")
     }
+    hosts = read_hosts(options.pop("hostfile"), options.pop("inline"))
+    policy["hosts"] = [{"name": host.name, "slots": host.slots, "max_slots": host.max_slots} for host in hosts]
     if output:
         output.mkdir(parents=True, exist_ok=True)  # fails now, and not after the job
     connection, job = _submit(commands, policy | {"placement": asdict(request), "min_ranks": fewest}, output, **options)

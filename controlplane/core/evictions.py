@@ -2,7 +2,7 @@
 
 from closeranks.messages.node import Demand, Phase
 from controlplane.core import faults, gangs
-from controlplane.core.placement import NoRoom
+from controlplane.core.placement import PlacementError
 from controlplane.core.room import Room
 from controlplane.core.seating import Seating
 from controlplane.core.steps import Ask, Blame, Step
@@ -69,6 +69,6 @@ def _restart_elsewhere(job: JobView, room: Room, wanted: Wanted) -> list[Step]:
     ailing = frozenset(node.name for node in room.nodes.values() if node.conditions)
     try:
         room.without(job.seats).launch(gangs.with_its_files(job), barred=ailing)
-    except NoRoom:
+    except PlacementError:
         return []
     return [Blame(faults.judge(job, forced, wanted[forced[0].number][0]))]

@@ -7,7 +7,7 @@ from controlplane.core.placement import NoRoom
 from controlplane.core.room import Room, closed
 from controlplane.core.seating import Seating
 from controlplane.core.steps import Launch
-from controlplane.core.terms import Drain, JobState, JobView
+from controlplane.core.terms import Drain, JobState, JobView, NodeState
 
 
 def _keeps_own_files(job: JobView) -> bool:
@@ -18,14 +18,10 @@ def is_pinned(job: JobView, room: Room) -> bool:
     """A program without the library keeps its own checkpoint files, so it can move only if its directory is shared."""
     if not _keeps_own_files(job):
         return False
-    if (directory := job.directory) is None:
+    if job.directory is None or job.ran_in_copy:
         return True
-    answers = {name: node.sees[directory] for name, node in room.nodes.items() if directory in node.sees}
-    seeing = {name for name, sees in answers.items() if sees}
-    own = {rank.seat.node for rank in job.ranks}
-    # A node that cannot be asked is judged by the others. One alone that sees the directory may be the submitter's.
-    likely = len(seeing) > 1 or len(seeing) == len(answers) > 0
-    return len(own | seeing) < 2 or not all(answers.get(name, likely) for name in own)
+    seeing = {name for name, node in room.nodes.items() if node.sees.get(job.directory)}
+    return len(seeing | {rank.seat.node for rank in job.ranks}) < 2
 
 
 def with_its_files(job: JobView) -> JobView:
@@ -36,6 +32,9 @@ def with_its_files(job: JobView) -> JobView:
 def start(job: JobView, room: Room, empty: Room, barred: frozenset[str]) -> Launch:
     """Raises `NoRoom`, and leaves the room as it was."""
     if job.ranks:
+        for rank in job.ranks:
+            if room.nodes[rank.seat.node].state is NodeState.JOINING:  # it has some of the job's files
+                raise NoRoom(f"{rank.seat.node} is starting")
         pinned = is_pinned(job, room)
         try:
             return _where_it_was(job, room, pinned, barred)

@@ -83,12 +83,13 @@ def _write_offs(job: JobView, nodes: Nodes, now: float) -> list[Step]:
     for name, ranks in _running_on(job).items():
         node, numbers = nodes[name], tuple(rank.number for rank in ranks)
         unstarted = all(rank.attempt.phase is Phase.ORDERED for rank in ranks)
+        given_up = all(rank.attempt.ending is not None for rank in ranks)  # it was ending them when it fell silent
         overdue = now - node.since >= NODE_PATIENCE_S
         if ranks[0].attempt.boot != node.boot:
             steps.append(WriteOff(numbers, f"{name} was restarted", now))
-        elif node.state is NodeState.LOST and (job.uses_library or unstarted or overdue):
+        elif node.state is NodeState.LOST and (job.uses_library or unstarted or overdue or given_up):
             steps.append(WriteOff(numbers, _loss_of(node).cause, node.since))
-        elif node.state is NodeState.STOPPED and unstarted and overdue:  # the order crossed its last report
+        elif node.state is NodeState.STOPPED and overdue:  # an order crossed its last report, or that report is gone
             steps.append(WriteOff(numbers, f"{name} was stopped", node.since))
     return steps
 
@@ -136,9 +137,16 @@ def _replacements(job: JobView, nodes: Nodes) -> list[Step]:
     steps: list[Step] = []
     for rank in job.ranks:
         attempt, node = rank.attempt, nodes[rank.seat.node]
-        if rank.seated and not attempt.authorised and attempt.phase is Phase.ENDED:
+        # A node that is starting has the rank's files, and is worth the moment.
+        if (
+            rank.seated
+            and not attempt.authorised
+            and attempt.phase is Phase.ENDED
+            and node.state is not NodeState.JOINING
+        ):
             stays = (
                 node.state is NodeState.ONLINE
+                and attempt.boot == node.boot  # or its slots and devices may be others now
                 and node.drain is Drain.NO
                 and node.condition_of(rank.seat.devices, unhealthy=True) is None
                 and (job.policy.on_subhealth == "ignore" or node.condition_of(rank.seat.devices, False) is None)
@@ -187,7 +195,18 @@ def _vigil(job: JobView, nodes: Nodes, now: float) -> list[Step]:
             return [Blame(FaultView(FaultKind.NODE_LOST, cause, Action.WAIT, why, numbers, nodes[name].since, name))]
     if silent:
         return _explain(job, f"Waiting for {', '.join(silent)} to answer again.")
-    return hangs.judge(job, now) or (_explain(job, "") if all(rank.seated for rank in job.ranks) else [])
+    return hangs.judge(job, now) or (
+        _explain(job, _drain_note(job, nodes)) if all(rank.seated for rank in job.ranks) else []
+    )
+
+
+def _drain_note(job: JobView, nodes: Nodes) -> str:
+    names = ", ".join(sorted({rank.seat.node for rank in job.ranks if nodes[rank.seat.node].drain is not Drain.NO}))
+    if job.uses_library:
+        return names and f"Its ranks are to leave {names}, at a checkpoint and once there is room elsewhere."
+    return (
+        names and f"It holds up the drain of {names}: without the library it moves only by force, and with its files."
+    )
 
 
 def _clear_seats(job: JobView) -> list[Step]:

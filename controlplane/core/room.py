@@ -109,7 +109,11 @@ class Room:
                 frozenset([seat.placed.node_rank for seat in seats]),
                 frozenset([core for seat in seats for core in seat.placed.cores]),
             )
-        return known[each]
+        host, named = known[each], job.named_hosts.get(node.name)
+        if named is None:
+            return host
+        most = min((it for it in (host.max_slots, named.max_slots) if it is not None), default=None)
+        return replace(host, slots=min(host.slots, named.slots), max_slots=most)
 
     def with_devices(self, job: JobView, ranks: Iterable[Placed], own: Sequence[str] = ()) -> tuple[Seat, ...]:
         free: dict[str, list[str]] = {}
@@ -125,21 +129,29 @@ class Room:
     # All nodes
 
     def offer(self, job: JobView, barred: frozenset[str] = frozenset()) -> Offer:
-        kind = job.needs, job.python, job.policy.devices_per_rank, barred
+        kind = job.needs, job.python, job.policy.devices_per_rank, job.policy.hosts, barred
         if kind not in self._offers:
-            fit = [node for node in self.nodes.values() if not closed(node) and all(map(node.sees.get, job.needs))]
+            fit = [node for node in self._named(job) if not closed(node) and all(map(node.sees.get, job.needs))]
             fit = [node for node in _with_python(job, fit) or fit if node.name not in barred]
             online = [node for node in self.nodes.values() if node.state is NodeState.ONLINE]
             surveyed = all(it in node.sees for it in (*job.needs, job.python) if it for node in online)
             self._offers[kind] = Offer(fit, [self.host(job, node) for node in fit], surveyed)
         return self._offers[kind]
 
+    def _named(self, job: JobView) -> list[NodeView]:
+        named = [self.nodes[host.name] for host in job.policy.hosts if host.name in self.nodes]
+        return named if job.policy.hosts else list(self.nodes.values())
+
     def limits(self, job: JobView) -> str:
         """What keeps this job from slots that look free."""
         offer = self.offer(job)
         if offer.limits is None:
-            limits = [f"{node.name} is {obstacle}" for node in self.nodes.values() if (obstacle := closed(node))]
-            open_nodes = [node for node in self.nodes.values() if not closed(node)]
+            # What an admin can undo is said before the nodes that are simply gone.
+            shut = sorted(filter(closed, self._named(job)), key=lambda node: node.state is not NodeState.ONLINE)
+            limits = [f"{node.name} is {closed(node)}" for node in shut[:3]]
+            limits += [f"{counted(len(shut) - 3, 'more node')} cannot take ranks"] * (len(shut) > 3)
+            limits += [f"{host.name} has not joined" for host in job.policy.hosts if host.name not in self.nodes][:3]
+            open_nodes = [node for node in self._named(job) if not closed(node)]
             python: list[Place] = [job.python] if job.python and _with_python(job, offer.nodes) else []
             for wanted in (*job.needs, *python):
                 if lacking := [node.name for node in open_nodes if not node.sees.get(wanted)]:
@@ -148,7 +160,7 @@ class Room:
             if any(_devices_each(job, node) for node in offer.nodes):
                 free = sum(len(self._free_devices(node)) for node in offer.nodes)
                 limits.append(f"ranks take devices unless --devices-per-rank is 0, and {free} are free")
-            offer.limits = "; ".join(limits[-4:])
+            offer.limits = "; ".join(limits[:8])
         return offer.limits
 
     def fits(self, job: JobView, stretch: bool = False) -> bool:

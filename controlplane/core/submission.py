@@ -49,6 +49,8 @@ def _problems(program: Program, policy: Policy) -> Iterator[str]:
         yield "-n MIN:MAX is for a job of one app, with MIN from 1 to MAX"
     if policy.min_ranks is not None and policy.placement.layout is not None:
         yield "-n MIN:MAX cannot go with a file that places every rank"
+    if len({host.name for host in policy.hosts if host.slots >= 0}) < len(policy.hosts):
+        yield "a host is listed twice, or has a negative number of slots"
     if len(program.inputs) + len(program.needs) > MOST_INPUTS or len(program.drills) > MOST_DRILLS:
         yield f"a job has at most {MOST_INPUTS:,} inputs and {MOST_DRILLS:,} drills; name a large folder with --needs"
     for drill in program.drills:

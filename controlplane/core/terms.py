@@ -3,12 +3,13 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from closeranks.messages.ending import Ending
 from closeranks.messages.job import Place
 from closeranks.messages.node import Demand, Machine, Phase
-from controlplane.core.placement import Placed, Request
+from controlplane.core.placement import Host, Placed, Request
 
 
 class JobState(enum.StrEnum):
@@ -72,6 +73,7 @@ class Policy:
     """How a job wants to be placed, queued and recovered."""
 
     placement: Request
+    hosts: tuple[Host, ...] = ()  # if any: only these nodes, in this order, with at most these slots
     min_ranks: int | None = None
     devices_per_rank: int | None = None  # None: one on a node that has any
     priority: int = 0
@@ -206,6 +208,7 @@ class JobView:
     needs: tuple[Place, ...] = ()
     python: Place | None = None  # wanted, but needed only if some node has it
     directory: Place | None = None
+    ran_in_copy: bool = False  # on some node, which did not see that directory
     stretched: bool = False
     overtaken: int = 0
     generation: int = 0
@@ -213,3 +216,7 @@ class JobView:
     @property
     def seats(self) -> list[Seat]:
         return [rank.seat for rank in self.ranks if rank.seated]
+
+    @cached_property
+    def named_hosts(self) -> dict[str, Host]:
+        return {host.name: host for host in self.policy.hosts}

@@ -36,12 +36,14 @@ class Job(models.Model):
     uses_library = models.BooleanField(default=False)
     has_local_state = models.BooleanField(default=False)
     python_needed = models.BooleanField(default=False)
+    ran_in_copy = models.BooleanField(default=False)  # of its directory, on some node
     stretched = models.BooleanField(default=False)
     overtaken = models.PositiveIntegerField(default=0)
     departed = models.JSONField(null=True)  # the ranks that had exited when the gang was released
     closing = models.BooleanField(default=False)
     refilled_at = models.DateTimeField(default=timezone.now)  # faults before this have been forgiven
     started_at = models.DateTimeField(null=True)
+    resumed_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
 
     class Meta:

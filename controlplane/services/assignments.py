@@ -49,7 +49,9 @@ def revise(ledger: Ledger) -> dict[int, tuple[Assignment, bool]]:
     common_digest = hashlib.blake2b(msgspec.json.encode(common), digest_size=16)
     revised = {}
     for row in open_rows:
-        ranks, devices = by_node[row.node_id], fleet.views[fleet.names[row.node_id]].machine.devices
+        ranks, node = by_node[row.node_id], fleet.views[fleet.names[row.node_id]]
+        # Healthy ones first, since a spare device may be listed and CUDA can fail on a broken one.
+        devices = sorted(node.machine.devices, key=lambda it: node.condition_of((it.id,), unhealthy=True) is not None)
         live = [(rank, it) for rank in ranks if (it := rank.attempt) and it.phase != Phase.ENDED]
         own = {
             "attempts": [_order(rank, ranks, devices) for rank, attempt in live if attempt.authorised],

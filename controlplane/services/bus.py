@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils.crypto import salted_hmac
 
 TIMEOUT_S = 3
-_GANG_COMMANDS = ("+rpush", "+blpop", "+ping", "+hello", "+select", "+client|setinfo")
+_GANG_COMMANDS = ("+rpush", "+blpop", "+setnx", "+ping", "+hello", "+select", "+client|setinfo")
 # Key patterns do not bind commands that name no key, so those which would list or clear all keys go too.
 _NODE_COMMANDS = ("+@all", "-@dangerous", "-@admin", "-@pubsub", "-scan", "-randomkey", "-dbsize")
 

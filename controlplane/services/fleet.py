@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from django.db.models import prefetch_related_objects
 
-from closeranks.messages.node import NodeReport
+from closeranks.messages.node import NodeReport, Phase
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, FaultKind, FaultView, NodeState, NodeView
 from controlplane.models import Attempt, Condition, Event, Fault, Job, Node, Rank
@@ -31,6 +31,7 @@ class Fleet:
         self.heard: dict[int, Heard] = {}
         self.changed: set[int] = set()  # nodes whose view has changed, until the reconciler takes note
         self._heard_at: dict[int, float] = {}
+        self._began = self.listening_since = now
         self._known_conditions: set[int] = set(Condition.objects.values_list("id", flat=True))
         self.reload(now)
 
@@ -48,7 +49,9 @@ class Fleet:
     def _refresh(self, node: Node, now: float) -> None:
         report = self.heard[node.id].report if node.id in self.heard else None
         view = views.node_view(node, now, dict(report.seen) if report else {}, report.busy_devices if report else ())
-        if report is None and view.state is NodeState.ONLINE:  # it keeps its ranks, but gets no new ones yet
+        # Until it is heard it keeps its ranks, but gets no new ones. One that was stopped with us may be starting too.
+        returning = view.state is NodeState.STOPPED and now - self._began < LOST_AFTER_S
+        if report is None and (view.state is NodeState.ONLINE or returning):
             view = replace(view, state=NodeState.JOINING)
         if view != self.views.get(node.name):
             self.views[node.name] = view
@@ -61,15 +64,21 @@ class Fleet:
 
     def grant_allowance(self, now: float) -> None:
         """After a time in which the control plane could not have heard anyone."""
-        self._heard_at = dict.fromkeys(self._heard_at, now)
+        self._heard_at, self.listening_since = dict.fromkeys(self._heard_at, now), now
 
     def _deadlines(self) -> dict[int, float]:
-        expected = (node for node in self.rows.values() if node.state in (NodeState.ONLINE, NodeState.JOINING))
         # A node that is starting has more to do than a heartbeat.
-        slack = {NodeState.ONLINE.value: 1, NodeState.JOINING.value: 6}
         return {
-            it.id: max(self._heard_at[it.id], it.since.timestamp()) + slack[it.state] * LOST_AFTER_S for it in expected
+            id: max(self._heard_at[id], node.since.timestamp())
+            + LOST_AFTER_S * (6 if node.state == NodeState.JOINING else 1)
+            for id, node in self.rows.items()
+            if node.state in (NodeState.ONLINE, NodeState.JOINING)
+            or (node.state == NodeState.STOPPED and self._runs(id))
         }
+
+    def _runs(self, node_id: int) -> bool:
+        jobs = self.heard[node_id].report.jobs if node_id in self.heard else ()
+        return any(attempt.phase is not Phase.ENDED for job in jobs for attempt in job.attempts)
 
     def next_deadline(self) -> float:
         return min(self._deadlines().values(), default=float("inf"))

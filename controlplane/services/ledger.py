@@ -41,7 +41,7 @@ class Ledger:
         launched = job.started_at is not None
         self._ranks = list(job.ranks.select_related("attempt").order_by("number")) if launched else []
         self.assignments = {it.node_id: it for it in job.assignments.all()} if launched else {}
-        pending = Q(recovered_at=None, action__in=_OPEN_ACTIONS) | Q(
+        pending = Q(recovered_at=None, action__in=_OPEN_ACTIONS, detected_at__gte=job.resumed_at or job.created_at) | Q(
             detected_at__gte=job.refilled_at, kind__in=faults.SPEND_RETRIES
         )
         self._faults = list(job.faults.filter(pending).defer("traceback").order_by("id")) if launched else []
@@ -57,11 +57,13 @@ class Ledger:
         python = Place(program.python) if program.python and not program.python_required else None
         needs = submission.needs(program) + ((python,) if python and job.python_needed else ())
         seen = [(fault, views.fault_view(fault, names)) for fault in self._faults]
+        joined = (self.fleet.rows[id].since.timestamp() for id in {rank.node_id for rank in self.ranks})
+        in_touch_since = max([self.fleet.listening_since, *joined])
         return JobView(
             id=job.id,
             state=JobState(job.state),
             policy=self._policy,
-            ranks=tuple(views.rank_view(rank, names) for rank in self.ranks),
+            ranks=tuple(views.rank_view(rank, names, in_touch_since) for rank in self.ranks),
             owner=job.owner_id,
             reason=job.waiting_for,
             uses_library=job.uses_library,
@@ -82,6 +84,7 @@ class Ledger:
             needs=needs,
             python=None if job.python_needed else python,
             directory=program.directory,
+            ran_in_copy=job.ran_in_copy,
             stretched=job.stretched,
             overtaken=job.overtaken,
             generation=job.generation,
@@ -106,6 +109,8 @@ class Ledger:
             attempt = attempts.get(seen.id)
             if attempt is not None and attempt.phase != Phase.ENDED:
                 self._observe_attempt(attempt, seen, skew_s)
+        if not report.in_place and write(self.job, ran_in_copy=True):
+            self._touch()
         for text in report.notices:
             if not self.job.events.filter(kind=Event.Kind.NOTICE, text=text).exists():
                 self._tell(Event.Kind.NOTICE, text)
@@ -340,7 +345,8 @@ class Ledger:
     def _resume(self, step: steps.Resume) -> None:
         fresh = {"outcome": "", "reason": "", "cause": None, "ended_at": None, "closing": False, "overtaken": 0}
         queued = {"state": JobState.QUEUED, "waiting_for": "Waiting to be placed.", "refilled_at": moment(self._now)}
-        write(self.job, resume_requested=False, **fresh, **queued)
+        self._faults = []
+        write(self.job, resume_requested=False, resumed_at=moment(self._now), **fresh, **queued)
         self._tell(Event.Kind.NOTICE, "Resumed on request.")
 
     @_apply.register

@@ -3,18 +3,20 @@
 import hashlib
 import tarfile
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from django.core.files.storage import default_storage
 from django.db import transaction
+from django.utils import timezone
 
 from closeranks import archives
 from closeranks.errors import Error
 from closeranks.messages.ending import Ending
 from controlplane.core.outputs import Offered, merge
 from controlplane.core.terms import NodeState
-from controlplane.models import Attempt, Delivery, Job, Node, OutputFile
+from controlplane.models import Attempt, Delivery, Event, Job, Node, OutputFile
 from controlplane.services import live
 from controlplane.services.errors import Refusal
 from controlplane.services.storing import open_stored, pieces_of, store
@@ -26,10 +28,13 @@ def take_delivery(job: Job, node: Node, rank: int | None, source: Any) -> None:
     attempt, late = None, False
     if rank is not None:
         attempts = Attempt.objects.filter(rank__job=job, rank__number=rank).order_by("-number")
-        attempt = attempts.filter(node=node, phase="ended").first()
+        attempt = attempts.filter(node=node).exclude(phase="ordered").first()
         if attempt is None:
             raise Refusal(422, f"rank {rank} of job {job.id} has not run on {node.name}")
-        late = attempt.ending == Ending.NODE_LOST and attempts.filter(number__gt=attempt.number).exists()
+        late = (
+            attempt.ending == Ending.NODE_LOST
+            and attempts.filter(number__gt=attempt.number).exclude(started_at=None).exists()
+        )
     stored = store(f"jobs/{job.id}/outputs", ".tar", source)
     delivery = Delivery(job=job, node=node, attempt=attempt, late=late, **stored._asdict())
     try:
@@ -46,6 +51,9 @@ def take_delivery(job: Job, node: Node, rank: int | None, source: Any) -> None:
         replaced.delete()
         delivery.save()
         OutputFile.objects.bulk_create(files, batch_size=500)
+        if late and files:
+            text = f"The missing files of rank {rank} are back, and are kept apart in recovered/{node.name}/."
+            job.events.create(kind=Event.Kind.NOTICE, text=text)
     live.announce([job.id])
 
 
@@ -73,11 +81,23 @@ def for_successor(job: Job, node: Node, rank: int | None) -> Iterator[bytes]:
     ran = Attempt.objects.filter(rank__job=job, rank__number=rank, phase="ended", started_at__isnull=False)
     before = ran.select_related("node").order_by("-number").first()
     delivery = job.deliveries.filter(attempt__rank__number=rank, late=False).select_related("attempt").first()
-    if before and before.node != node and before.node.state == NodeState.ONLINE and before.ending != Ending.NODE_LOST:
+    if before and before.node != node and _will_deliver(before):
         delivered = delivery and delivery.attempt and delivery.attempt.number >= before.number
         if not delivered and job.assignments.filter(node=before.node, closed=False).exists():
             raise Refusal(425, f"{before.node.name} has yet to deliver the files of rank {rank}")
     return pieces_of(delivery) if delivery else archives.stream([])
+
+
+def _will_deliver(attempt: Attempt) -> bool:
+    node = attempt.node
+    if attempt.ending != Ending.NODE_LOST:
+        return node.state == NodeState.ONLINE
+    # A node that is stopped in order delivers before it exits.
+    return (
+        node.state == NodeState.STOPPED
+        and node.boot == attempt.boot
+        and timezone.now() - node.since < timedelta(minutes=1)
+    )
 
 
 def merged(job: Job) -> dict[str, OutputFile]:

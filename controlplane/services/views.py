@@ -72,7 +72,11 @@ def node_view(node: models.Node, now: float, sees: Mapping[Place, bool], busy_de
     )
 
 
-def rank_view(rank: models.Rank, names: Mapping[int, str]) -> RankView:
+def rank_view(rank: models.Rank, names: Mapping[int, str], in_touch_since: float) -> RankView:
+    def sign(since: datetime | None) -> float | None:
+        """A rank may have stood still only because the control plane or Redis did."""
+        return None if since is None else max(since.timestamp(), in_touch_since)
+
     attempt = rank.attempt
     assert attempt is not None
     placed = Placed(
@@ -100,9 +104,9 @@ def rank_view(rank: models.Rank, names: Mapping[int, str]) -> RankView:
         level_at=_seconds(attempt.level_at),
         ended_at=_seconds(attempt.ended_at),
         stopped_since=_seconds(attempt.stopped_since),
-        waiting_since=_seconds(attempt.waiting_since),
-        silent_since=_seconds(attempt.silent_since),
-        idle_since=_seconds(attempt.idle_since),
+        waiting_since=sign(attempt.waiting_since),
+        silent_since=sign(attempt.silent_since),
+        idle_since=sign(attempt.idle_since),
     )
     return RankView(rank.number, Seat(placed, tuple(rank.devices)), rank.seated, seen)
 

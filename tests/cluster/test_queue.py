@@ -90,3 +90,16 @@ def test_a_job_waits_for_a_path_that_it_needs(cluster, tmp_path):
     cluster.until(id, lambda job: f"{tmp_path / 'corpus'} is not on 2 nodes" in job["reason"])
     (tmp_path / "corpus").mkdir()
     cluster.wait(id)
+
+
+def test_hosts_and_a_rankfile_say_where_ranks_run(cluster, tmp_path):
+    first, second = (node["name"] for node in cluster.api.get("nodes"))
+    (tmp_path / "ranks").write_text(f"rank 1={first} slot=0\nrank 0={second} slot=0\n")
+    choices = {
+        ("--host", f"{second}:2,{first}:1"): [second, second, first],
+        ("--map-by", "rankfile:file=ranks"): [second, first],
+    }
+    for options, expected in choices.items():
+        assert [rank["node"] for rank in cluster.run(*options, "true", cwd=tmp_path)["ranks"]] == expected
+    id = cluster.submit("--host", "elsewhere:1", "true")
+    cluster.until(id, lambda job: "elsewhere has not joined" in job["reason"])

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import stat
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,7 +89,7 @@ def test_killing_the_control_plane_or_redis_kills_no_rank(new_cluster, tmp_path,
 
 def test_a_frozen_control_plane_condemns_no_node(new_cluster, tmp_path):
     cluster = new_cluster().start()
-    id = start_counting(cluster, tmp_path)
+    id = start_counting(cluster, tmp_path, "--transport", "redis", "--hang-timeout", 3)
     [server] = cluster.processes("redis-server")
     server.suspend()
     time.sleep(6)  # the outage itself, which must outlast a node's allowance
@@ -197,3 +198,79 @@ def test_the_demo_runs_jobs_that_lose_ranks(new_cluster):
     done = new_cluster().cli("demo", "--no-browser", "--no-stay", "--port", 0)
     assert done.stderr.count("went on after") == 5
     assert done.stderr.count("succeeded") == 2
+
+
+def test_flushing_redis_under_a_job_that_talks_through_it_only_delays_it(new_cluster, tmp_path):
+    cluster = new_cluster().start()
+    id = start_counting(cluster, tmp_path, "--transport", "redis")
+    sleeper = psutil.Process(latest(cluster.job(id))[1]["pid"])
+    server = redis_of(cluster)
+
+    def flushed_a_letter():
+        sleeper.suspend()  # so that letters pile up for it
+        time.sleep(0.05)
+        waiting, _ = server.pipeline().keys("*:job:*:1:0").flushall().execute()
+        sleeper.resume()
+        return waiting
+
+    wait_for(flushed_a_letter)
+    goes_on(cluster, id)
+    assert finish(cluster, id, tmp_path)["faults"] == []
+
+
+def test_a_second_reconciler_stands_by_and_fences_the_first(new_cluster, tmp_path):
+    cluster = new_cluster().start()
+    id = start_counting(cluster, tmp_path)
+    [first] = cluster.processes("serve reconciler")
+    with subprocess.Popen(first.cmdline(), env=first.environ()) as second:
+        try:
+            first.suspend()
+            os.kill(latest(cluster.job(id))[1]["pid"], signal.SIGKILL)
+            cluster.until(id, lambda job: job["faults"] and job["faults"][0]["recover_s"])
+            first.resume()
+            goes_on(cluster, id)
+            assert kinds(finish(cluster, id, tmp_path)) == [("signal", "replace")]
+        finally:
+            first.resume()
+            second.kill()
+
+
+def test_a_node_that_is_killed_while_it_stops_is_lost_and_holds_up_no_job(new_cluster, tmp_path):
+    cluster = new_cluster("--nodes", 0).start()
+    node = cluster.join("slow")
+    id = cluster.submit("-n", 1, "--grace", 600, "sh", "-c", "trap '' TERM; touch ready; sleep 600", cwd=tmp_path)
+    wait_for((tmp_path / "ready").exists)
+    node.terminate()
+    wait_for(lambda: cluster.node("slow")["state"] == "stopped")
+    node.terminate()
+    cluster.cli("cancel", "--detach", id)
+    cluster.wait(id, "cancelled", timeout_s=30)
+
+
+def test_a_ranks_files_follow_it_from_a_node_that_is_stopped_or_restarted(new_cluster, tmp_path):
+    cluster = new_cluster("--slots", 4).start()
+    node = cluster.join("extra")
+    source = COUNTER.replace(
+        "time.sleep(0.01)", "time.sleep(0.01); (cr.output_dir() / f'{cr.rank()}-{version}').touch()"
+    )
+    id = cluster.submit("-n", 2, "--map-by", "node", write_script(tmp_path, source), cwd=tmp_path)
+    cluster.until(id, lambda job: job["version"])
+    psutil.Process(latest(cluster.job(id))[1]["pid"]).parent().kill()
+    assert cluster.until(id, lambda job: job["faults"] and job["faults"][0]["recover_s"])["ranks"][1]["node"] == "extra"
+    node.terminate()
+    cluster.until(id, lambda job: len(job["faults"]) == 2 and job["faults"][1]["recover_s"])
+    versions = range(1, finish(cluster, id, tmp_path)["version"] + 1)
+    names = {file["name"] for file in cluster.api.get(f"jobs/{id}/outputs")}
+    assert names == {f"{rank}-{version}" for rank in (0, 1) for version in versions}
+
+
+def test_bouncing_a_node_neither_spends_nor_refills_the_retries(new_cluster, tmp_path):
+    cluster = new_cluster().start()
+    script = "if [ $((CLOSERANKS_ATTEMPT % 2)) = 0 ]; then exit 3; fi; sleep 600"
+    id = cluster.submit("-n", 1, "--retries", 2, "sh", "-c", script)
+    for number in (1, 3):
+        job = cluster.until(
+            id, lambda job, n=number: job["ranks"] and (it := latest(job)[0])["number"] == n and it["pid"]
+        )
+        psutil.Process(latest(job)[0]["pid"]).parent().kill()
+    assert [kind for kind, _ in kinds(cluster.wait(id, "failed"))] == ["exit_code", "node_lost"] * 2 + ["exit_code"]

@@ -73,7 +73,7 @@ def test_oversubscribed_replacements_spread_over_the_nodes():
     assert sorted(it.seat.node for it in schedule([job], LOST, node("b", 1), node("c", 1))[1]) == list("bbcc")
 
 
-@pytest.mark.parametrize("gone", [LOST, node("a", state=NodeState.JOINING), replace(LOST, **SEES)])
+@pytest.mark.parametrize("gone", [LOST, replace(LOST, **SEES)])
 def test_a_program_without_the_library_moves_if_its_directory_is_shared(gone):
     assert where([start(PLAIN, gone, node("b", **SEES))]) == "bb"
     assert where([start(PLAIN, gone, node("c", **BLIND), node("b", 1, **SEES), node("d", **SEES))]) == "bd"
@@ -81,12 +81,20 @@ def test_a_program_without_the_library_moves_if_its_directory_is_shared(gone):
 
 @pytest.mark.parametrize(("a", "b", "c"), [({}, BLIND, BLIND), (BLIND, SEES, SEES), ({}, SEES, BLIND), ({}, {}, {})])
 def test_it_waits_for_its_nodes_and_says_why_if_its_directory_is_not_shared(a, b, c):
-    said = start(PLAIN, replace(LOST, **a), node("b", **b), node("c", **c)).reason
+    said = start(replace(PLAIN, ran_in_copy=True), replace(LOST, **a), node("b", **b), node("c", **c)).reason
     assert said == "Waiting for nodes: a is lost, and the program's own files are on the nodes where it ran."
 
 
+def test_a_gang_waits_for_a_node_of_its_own_that_is_starting():
+    assert "a is starting" in start(restarting(running(1, "ab")), node("a", state=NodeState.JOINING), node("b")).reason
+
+
 def test_it_has_no_files_to_stay_with_only_if_it_has_never_started():
-    job = replace(PLAIN, ranks=tuple(replace(it, attempt=replace(it.attempt, started_at=None)) for it in PLAIN.ranks))
+    job = replace(
+        PLAIN,
+        ran_in_copy=True,
+        ranks=tuple(replace(it, attempt=replace(it.attempt, started_at=None)) for it in PLAIN.ranks),
+    )
     assert where([start(job, LOST, node("b", **BLIND))]) == "bb"
     assert "own files" in start(replace(job, generation=1), LOST, node("b", **BLIND)).reason
 
