@@ -82,6 +82,11 @@ def _obstacle_to_replacing(job: JobView, hit: tuple[int, ...]) -> str | None:
     return None
 
 
+def is_progress(uses_library: bool, new_versions: int, ran_s: float) -> bool:
+    """Whether what an attempt has done refills the job's retries."""
+    return new_versions > 0 or (not uses_library and ran_s >= PROGRESS_S)
+
+
 def keeps_dying(job: JobView, rank: RankView) -> bool:
     """Whether to try this rank on another node."""
     deaths = [strike for strike in job.strikes if rank.number in strike.ranks and strike.node == rank.seat.node]

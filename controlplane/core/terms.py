@@ -9,7 +9,7 @@ from typing import Literal
 from closeranks.messages.ending import Ending
 from closeranks.messages.job import Place
 from closeranks.messages.node import Demand, Machine, Phase
-from controlplane.core.placement import Host, Placed, Request
+from controlplane.core.placement import Placed, Request
 
 
 class JobState(enum.StrEnum):
@@ -69,11 +69,18 @@ class Action(enum.StrEnum):
 
 
 @dataclass(frozen=True)
+class NamedHost:
+    name: str
+    slots: int
+    max_slots: int | None = None
+
+
+@dataclass(frozen=True)
 class Policy:
     """How a job wants to be placed, queued and recovered."""
 
     placement: Request
-    hosts: tuple[Host, ...] = ()  # if any: only these nodes, in this order, with at most these slots
+    hosts: tuple[NamedHost, ...] = ()  # if any: only these nodes, in this order, with at most these slots
     min_ranks: int | None = None
     devices_per_rank: int | None = None  # None: one on a node that has any
     priority: int = 0
@@ -218,5 +225,5 @@ class JobView:
         return [rank.seat for rank in self.ranks if rank.seated]
 
     @cached_property
-    def named_hosts(self) -> dict[str, Host]:
+    def named_hosts(self) -> dict[str, NamedHost]:
         return {host.name: host for host in self.policy.hosts}

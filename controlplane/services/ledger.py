@@ -142,12 +142,12 @@ class Ledger:
             **times,
         )
         ran_s = (seen.ended_at or 0) - (seen.started_at or self._now)
-        ran_long = attempt.authorised and not job.uses_library and ran_s >= faults.PROGRESS_S
+        progress = faults.is_progress(job.uses_library, seen.version - job.version, ran_s if attempt.authorised else 0)
         changed |= write(
             job,
             uses_library=job.uses_library or seen.joined_at is not None,
             has_local_state=job.has_local_state or seen.has_local_state,
-            refilled_at=now if seen.version > job.version or ran_long else job.refilled_at,
+            refilled_at=now if progress else job.refilled_at,
             version=max(job.version, seen.version),
         )
         if changed:
