@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from closeranks import supervisor
+from closeranks import imports, supervisor
 from closeranks.appends import Appends
 from closeranks.checkpoints import Checkpoints
 from closeranks.errors import Error
@@ -67,11 +67,10 @@ class RankSession(Session):
         self._line = line = supervisor.Line()
         launch, mesh = line.launch, None
         if len(launch.roster) > 1:
-            sys.path.append(launch.libraries)
-            from closeranks.transports.mesh import Mesh  # plain `python` needs neither Redis nor Linux
+            with imports.supplied(launch.libraries):
+                from closeranks.transports.mesh import Mesh  # plain `python` needs neither Redis nor Linux
 
-            sys.path.remove(launch.libraries)
-            mesh = Mesh(launch, self._notify)
+                mesh = Mesh(launch, self._notify)
         self.local_rank, self.attempt, self.node_name = launch.local_rank, launch.attempt, launch.node
         self._outputs = Path(launch.folder, "outputs")
         self._appends = Appends(self._outputs, Path(launch.folder, "appends.jsonl"))

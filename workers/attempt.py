@@ -66,7 +66,10 @@ class Attempt:
                 self._vitals = Vitals(started.pid)
                 self._node.changed(urgent=False)
                 ending, cause = from_exit_code(await exit, self._node.oom_kills)
-                self._last_stacks = self._read_stacks()
+                self._last_stacks, errors = self._read_stacks(), self._outputs[1]
+                errors.drain()
+                if ending is Ending.EXIT_CODE and errors.last_line:
+                    cause += f', after "{self._log.mask(errors.last_line)[:200]}"'
                 self.end_as(ending, cause, self._last_stacks if ending is Ending.SIGNAL else "")
         except asyncio.CancelledError:
             self.end_as(Ending.STOPPED)

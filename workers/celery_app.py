@@ -27,7 +27,9 @@ def main() -> None:
         supervisor.sendall(b"\n")
 
     worker_class = app.Worker  # loads most of Celery while the supervisor is still joining
-    welcome = msgspec.json.decode(supervisor.makefile().readline(), type=Welcome)
+    if not (line := supervisor.makefile().readline()):  # the node was stopped before it had joined
+        return
+    welcome = msgspec.json.decode(line, type=Welcome)
     app.conf.update(
         broker_url=tls.verified(welcome.redis_url),
         # An order that is lost is sent again by the reconciler, so Celery need not track what is unacknowledged.

@@ -16,7 +16,7 @@ class Output:
         self._fd, self.rank_end = os.pipe()
         self._on_lines = on_lines
         self._pending, self._pending_since = b"", 0.0
-        self.received = 0
+        self.received, self.last_line = 0, ""
         os.set_blocking(self._fd, False)
         asyncio.get_running_loop().add_reader(self._fd, self._read)
 
@@ -54,4 +54,6 @@ class Output:
         return bool(data)
 
     def _emit(self, lines: bytes) -> None:
-        self._on_lines(lines.decode(errors="replace"))
+        text = lines.decode(errors="replace")
+        self.last_line = text.rstrip().rpartition("\n")[2] or self.last_line
+        self._on_lines(text)

@@ -39,7 +39,7 @@ class Templates:
         # The libraries come last, so that they never replace the user's.
         self.first, self.libraries = folder / "first", folder / "libraries"
         _link(self.first, {"closeranks": "closeranks", PACKAGE: "workers.warm"})
-        _link(self.libraries, {"redis": "redis", "threadpoolctl.py": "threadpoolctl"})
+        _link(self.libraries, {"redis": "redis", "async_timeout": "async_timeout", "threadpoolctl.py": "threadpoolctl"})
 
     def warm_up(self, python: str, environment: Mapping[str, str]) -> Template:
         key = python, tuple(sorted(environment.items()))
@@ -67,7 +67,8 @@ class Templates:
     def _start(self, python: str, environment: Mapping[str, str]) -> Template:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         built_ins = [f"workers.workloads.{name}" for name in BUILT_INS if python == sys.executable]
-        code = f"import sys; del sys.path[0]; from {PACKAGE}.template import main; main()"
+        code = "import sys; sys.version_info < (3, 10) and sys.exit(); del sys.path[0]; "
+        code += f"from {PACKAGE}.template import main; main()"
         with theirs:
             pid, _ = self._children.spawn(
                 [python, "-c", code, str(os.getpid()), str(theirs.fileno()), str(self.libraries), *built_ins],

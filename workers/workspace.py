@@ -15,12 +15,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from closeranks import archives
-from closeranks.messages.job import Program
+from closeranks.messages.job import AppKind, Program
 from closeranks.messages.rank import ShardWritten
 from closeranks.places import sees
 from workers.cache import Cache
 from workers.uplink import Uplink, persist
 
+OUR_PACKAGES = ("workers", "dashboard", "controlplane")
 COPY_LIMIT = 64 << 20  # a larger input is a link to the cache's read-only file
 
 
@@ -85,6 +86,13 @@ class Workspace:
         if snapshot is not None:
             with snapshot.open("rb") as file:
                 placed += archives.extract(file, self.code)
+        # Without this file, Python would prefer our installed package of the same name to the user's folder.
+        scripts = [self.code / app.target for app in self._program.apps if app.kind is AppKind.SCRIPT]
+        for root, name in itertools.product({self.code, *(script.parent for script in scripts)}, OUR_PACKAGES):
+            marker = root / name / "__init__.py"
+            if marker.parent.is_dir() and not marker.exists() and not (root / f"{name}.py").exists():
+                marker.touch()
+                placed.append(marker)
         for path, (source, copy) in inputs.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
@@ -96,7 +104,8 @@ class Workspace:
 
     def argument(self, text: str) -> str:
         """An argument as it must read on this node, where it names fetched inputs that it would not find."""
-        option, equals, value = text.partition("=") if text.startswith("-") else ("", "", text)
+        whole = "=" not in text or os.path.normpath(self.directory / text) in self._fetched
+        option, equals, value = ("", "", text) if whole else text.partition("=")
         if not (self.in_place or value.startswith("/")):
             return text
         return option + equals + self._fetched.get(os.path.normpath(self.directory / value), value)

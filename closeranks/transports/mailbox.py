@@ -13,7 +13,9 @@ from typing import Any
 import redis
 
 from closeranks.blocks import EMPTY, Block
+from closeranks.messages.ending import Ending
 from closeranks.protocol.member import Member
+from closeranks.supervisor import die
 from closeranks.transports.arena import Arena
 from closeranks.transports.frames import HEADER
 from closeranks.transports.routes import Route
@@ -22,7 +24,8 @@ RETRY_S = 0.05
 POP_S, TIMEOUT_S = 1, 30
 PIECE_SIZE = 1 << 20  # Redis serves nobody else while it copies a value
 # Left to itself, redis-py looks its own version up on disk for each connection: a quarter of a rank's recovery.
-_UNNAMED = {"driver_info": None} if hasattr(redis, "DriverInfo") else {}
+# The user's environment may bring any release of it, and the older ones know neither option.
+_OPTIONS = {"driver_info": None, "protocol": 2} if hasattr(redis, "DriverInfo") else {}
 _ENVELOPE = struct.Struct("<BII")
 _PIECE = struct.Struct("<qq")  # the frame's number, and where in it the piece starts
 
@@ -47,7 +50,7 @@ class Mailbox:
         on_letter: Callable[[Letter, int, int, memoryview], None],
         on_loss: Callable[[], None],
     ) -> None:
-        self._redis: Any = redis.Redis.from_url(url, socket_timeout=TIMEOUT_S, protocol=2, **_UNNAMED)
+        self._redis: Any = redis.Redis.from_url(url, socket_timeout=TIMEOUT_S, **_OPTIONS)
         self._prefix, self._rank, self._attempt = prefix, rank, attempt
         self._on_letter, self._on_loss = on_letter, on_loss
         self._marked, self._idle = False, True
@@ -94,6 +97,8 @@ class Mailbox:
             except redis.RedisError:
                 lost = True
                 time.sleep(RETRY_S)
+            except Exception as error:  # without this thread the gang would wait for ever
+                die(Ending.CANNOT_START, f"cannot use Redis through redis {redis.__version__}: {error!r}")
 
 
 class Relay(Route):

@@ -48,6 +48,17 @@ def _trust(ca_file: str | None) -> None:
         os.environ.setdefault(CA_VARIABLE, ca_file)
 
 
+def _lasting_variables() -> dict[str, str]:
+    """What describes the machine and the user. A variable set for this one command must not reach later jobs."""
+    names = "PATH HOME USER LOGNAME SHELL LANG LANGUAGE TZ TMPDIR LD_LIBRARY_PATH PYTHONPATH PYTHONHOME PYTHONUSERBASE"
+    groups = ("CLOSERANKS_", "LC_", "XDG_", "SSL_", "PG", "CUDA_", "NVIDIA_", "OPENBLAS_")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in names.split() or name.startswith(groups) or name.lower().endswith(("_proxy", "_ca_bundle"))
+    }
+
+
 def _start_in_background(home: Home) -> Running:
     import subprocess
 
@@ -73,7 +84,7 @@ def _start_in_background(home: Home) -> Running:
                         stdout=output,
                         stderr=output,
                         cwd="/",
-                        env=os.environ | {HOME_VARIABLE: str(home.path)},
+                        env=_lasting_variables() | {HOME_VARIABLE: str(home.path)},
                         start_new_session=True,
                     )
             time.sleep(0.02)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from closeranks.client import Client, Refused, Unreachable
+from closeranks.wording import counted
 from controlplane.cli.connect import Connection, connect, connect_to_home
 from controlplane.cli.tables import Row, printable
 from controlplane.home import Home
@@ -29,7 +30,6 @@ def print_lines(lines: list[Row], labelled: bool, tracebacks: bool) -> None:
 
 def fetch(client: Client, route: str, folder: Path) -> None:
     from closeranks import archives
-    from closeranks.wording import counted
 
     folder.mkdir(parents=True, exist_ok=True)
     with client.open("GET", route) as response:
@@ -52,8 +52,13 @@ class Follower:
             say(f"Cancelling job {self._job}. Ctrl-C again stops waiting for it.")
             self._request("POST", "cancel")
             job = self._follow()
+        except BrokenPipeError:
+            say(f"Job {self._job} goes on, though its log is no longer read.")
+            raise
         if output is not None:
             fetch(self.connection.client, f"jobs/{self._job}/outputs.tar", output)
+        elif files := self._request("GET", "outputs"):
+            say(f"`closeranks download {self._job}` fetches its {counted(len(files), 'output file')}.")
         return int(job["state"] != "succeeded")
 
     def _follow(self) -> Row:
@@ -93,7 +98,8 @@ class Follower:
     def _tell(self, event: Row) -> None:
         fault = event["fault"] if event["kind"] == "fault" else None
         # One exception, raised on every rank and then again on every retry, is shown once.
-        repeated = fault and fault["traceback"] and not self._say_once(fault["traceback"].rstrip(), fault["cause"])
+        frames = fault["traceback"].removesuffix(fault["cause"] + "\n") if fault else ""
+        repeated = fault and frames and not self._say_once(fault["traceback"].rstrip(), frames)
         told_at_the_end = event["kind"] == "ended" or (fault and fault["action"] == "fail")
         if not told_at_the_end and not (fault and repeated and fault["kind"] == "exception"):
             say(event["text"])

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -31,6 +31,7 @@ class Command:
     target: str
     args: list[str]
     file: Path | None = None  # if it is to run from the snapshot
+    python: str | None = None  # if the command line names one
 
     @property
     def folder(self) -> Path | None:
@@ -42,14 +43,28 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
 
-def split_apps(words: Sequence[str]) -> list[list[str]]:
-    return [list(group) for colon, group in itertools.groupby(words, lambda word: word == ":") if not colon]
+def split_apps(words: Sequence[str], uncounted: bool) -> list[list[str]]:
+    """A colon is an ordinary argument unless an app can follow it: one with -n, or any where a file places them."""
+    apps: list[list[str]] = [[]]
+    for word, following in itertools.zip_longest(words, words[1:]):
+        if word == ":" and (following == "-n" or (uncounted and following)):
+            apps.append([])
+        else:
+            apps[-1].append(word)
+    return apps
 
 
 def read_command(words: Sequence[str]) -> Command:
     first, *args = words or [""]
-    if first in ("python", "python3") and args and (args[0] == "-m" or args[0].endswith(".py")):
-        return read_command(args)
+    if re.fullmatch(r"python[0-9.]*", Path(first).name):
+        # Ranks are unbuffered anyway, and their bytecode goes with the snapshot.
+        rest = list(itertools.dropwhile(("-u", "-B").__contains__, args))
+        if rest and (rest[0] == "-m" or rest[0].endswith(".py")):
+            return replace(read_command(rest), python=None if first in ("python", "python3") else first)
+        if "-c" not in rest and any(word == "-m" or word.endswith(".py") for word in rest):
+            raise click.UsageError(
+                f"give the script without {first} {rest[0]}. For such a flag use --env PYTHON...=VALUE."
+            )
     if first == "-m":
         if not args or not re.fullmatch(r"\w+(\.\w+)*", args[0]):
             raise click.UsageError("-m needs a module's name")
@@ -59,11 +74,11 @@ def read_command(words: Sequence[str]) -> Command:
         return Command(AppKind.BUILT_IN, first, args)
     path = Path(first)
     if path.is_file() and first.endswith(".py"):
-        return Command(AppKind.SCRIPT, first, args, absolute(path))
+        return Command(AppKind.SCRIPT, first, args, path.resolve())  # as Python does, to find its neighbours
     if path.is_file() and not path.is_absolute() and ("/" in first or not shutil.which(first)):
         if not os.access(path, os.X_OK):
             raise click.UsageError(f"{first} is neither a .py file nor executable")
-        return Command(AppKind.EXECUTABLE, first, args, absolute(path))
+        return Command(AppKind.EXECUTABLE, first, args, path.parent.resolve() / path.name)
     if first.endswith(".py") or not shutil.which(first):
         raise click.UsageError(f"{first}: no such file, command or built-in ({', '.join(BUILT_INS)})")
     return Command(AppKind.EXECUTABLE, first, args)
@@ -74,9 +89,9 @@ def code_root(commands: Sequence[Command], chosen: Path | None) -> Path | None:
     if chosen is None:
         return Path(os.path.commonpath(folders)) if folders else None
     for command in commands:
-        if command.file and not command.file.is_relative_to(absolute(chosen)):
+        if command.file and not command.file.is_relative_to(chosen.resolve()):
             raise click.UsageError(f"{command.target} is not inside --code {chosen}")
-    return absolute(chosen)
+    return chosen.resolve()
 
 
 def app_of(command: Command, root: Path | None) -> App:
@@ -88,7 +103,7 @@ def app_of(command: Command, root: Path | None) -> App:
 
 
 def find_inputs(commands: Sequence[Command], named: Iterable[Path], needs: Sequence[Path]) -> list[Path]:
-    words = (word.partition("=")[2] if word.startswith("-") else word for command in commands for word in command.args)
+    words = (it for command in commands for word in command.args for it in (word, word.partition("=")[2]))
     paths = [absolute(word) for word in words if os.path.isfile(word)]  # noqa: PTH113  # Path raises on a long word
     for path in map(absolute, named):
         paths += itertools.islice(filter(Path.is_file, path.rglob("*")), MOST_INPUTS + 1) if path.is_dir() else [path]

@@ -17,6 +17,7 @@ from controlplane.cli import programs
 from controlplane.cli.connect import Connection, connect
 from controlplane.cli.follow import Follower, say
 from controlplane.cli.plan import host_options, make_request, placement_options, read_hosts
+from controlplane.core.placement import layout_path
 
 _SECONDS = click.FloatRange(0)
 
@@ -170,7 +171,7 @@ def run(
         raise click.UsageError(
             "--output waits for the job. With --detach, fetch the outputs with `closeranks download`."
         )
-    first, *others = programs.split_apps(words) or [[]]
+    first, *others = programs.split_apps(words, uncounted=bool(layout_path(options["map_by"])))
     if not first:
         raise click.UsageError("name a program to run, after the options")
     fewest, most = _read_count(count)
@@ -213,6 +214,7 @@ def _submit(
     packed = root and programs.pack_code(
         root, commands, [*files, *needed, *([programs.absolute(output)] if output else [])]
     )
+    python = python or next(filter(None, (command.python for command in commands)), None)
     built_in = all(command.kind is AppKind.BUILT_IN for command in commands)
     interpreter, key = None if built_in else _interpreter(python), secrets.token_hex(16)
 

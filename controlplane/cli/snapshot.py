@@ -62,7 +62,7 @@ def _too_large(root: Path, sizes: dict[Path, int], problem: str) -> Error:
     named = ", ".join(f"{path.relative_to(root)} ({size_text(sizes[path])})" for path in largest)
     return Error(
         f"the snapshot of {root} would have {problem}. The largest files are {named}. "
-        "List what is not code in .gitignore, or pass it as an argument or with --input."
+        "List what is not code in .gitignore, or name the file or folder with --input."
     )
 
 

@@ -69,11 +69,20 @@ def up(**given: object) -> None:
     if options.webhook and not options.webhook.startswith(("http://", "https://")):
         raise click.UsageError("--webhook takes an http:// or https:// URL")
     home.prepare()
-    lock = _take_home(home, options.background)
-    if lock is not None:
-        with lock, _listen(options) as listener:
-            home.running_file.unlink(missing_ok=True)
-            asyncio.run(_Cluster(options, home, listener).run())
+    if not options.background:
+        _refuse_second(home)
+    # All that can be refused comes before a background control plane is asked to go.
+    with _listen(options) as listener:
+        cluster = _Cluster(options, home, listener)
+        if lock := _take_home(home, options.background):
+            with lock:
+                home.running_file.unlink(missing_ok=True)
+                asyncio.run(cluster.run())
+
+
+def _refuse_second(home: Home) -> None:
+    if (running := home.running()) and not running.background:
+        raise Error(f"`closeranks up` is running already for {home.path}, at {running.url} (pid {running.pid}).")
 
 
 def _take_home(home: Home, background: bool) -> IO[str] | None:
@@ -86,11 +95,8 @@ def _take_home(home: Home, background: bool) -> IO[str] | None:
             running = home.running()
             if background and (running or time.monotonic() - since > 1):
                 return None
-            if running and not running.background:
-                raise Error(
-                    f"`closeranks up` is running already for {home.path}, at {running.url} (pid {running.pid})."
-                )
-            if running and running.pid != asked:
+            _refuse_second(home)
+            if running and running.background and running.pid != asked:
                 print("Taking over from the background control plane. Its jobs will go on here.")
                 os.kill(asked := running.pid, signal.SIGTERM)
             time.sleep(0.02)

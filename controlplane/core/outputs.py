@@ -1,5 +1,6 @@
 """Merging the ranks' output folders into one."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -23,10 +24,17 @@ def merge(files: Iterable[Offered]) -> list[str | None]:
             names.append(None)
             continue
         seen.add((file.name, file.sha256))
-        name = file.name
+        name, tries = file.name, itertools.count()
         while name in given or name in folders or (name != file.name and name in asked):
             path = PurePosixPath(name)
-            name = str(path.with_name(f"{path.stem}.{file.source}{path.suffix}"))
+            name = str(path.with_name(_renamed(path, file.source, next(tries))))
         given.add(name)
         names.append(name)
     return names
+
+
+def _renamed(path: PurePosixPath, source: str, tries: int) -> str:
+    name = f"{path.stem}.{source}{path.suffix}"
+    if len(name.encode()) <= 255:
+        return name
+    return f"{path.stem.encode()[:100].decode(errors='ignore')}.{source}.{tries}{path.suffix[:10]}"

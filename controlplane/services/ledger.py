@@ -302,7 +302,8 @@ class Ledger:
         fault = next(it for it in self._faults if it.id == step.fault)
         write(fault, recovered_at=max(moment(step.at), fault.detected_at))
         who = name_ranks(fault.ranks).capitalize() if fault.action == Action.REPLACE else "The gang"
-        self._tell(Event.Kind.RECOVERED, f"{who} went on after {duration_text(fault.recover_s or 0)}.", fault)
+        did = "went on" if self.job.uses_library or fault.action == Action.WAIT else "was started again"
+        self._tell(Event.Kind.RECOVERED, f"{who} {did} after {duration_text(fault.recover_s or 0)}.", fault)
 
     @_apply.register
     def _release(self, step: steps.Release) -> None:

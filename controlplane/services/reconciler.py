@@ -42,19 +42,19 @@ class Reconciler:
         self._webhook = Webhook()
 
     def run(self) -> None:
-        complaint = ""
+        complaint, complained_at = "", 0.0
         while True:
             try:
                 if self._redis.set(bus.key("lease"), self._id, nx=True, px=1000 * LEASE_S) or self._renew():
-                    complaint = ""
                     self._lead()
                 time.sleep(4 * RETRY_S)
             except Deposed:
                 pass
             except (redis.RedisError, kombu.exceptions.OperationalError, DatabaseError, InterfaceError) as error:
-                if complaint != type(error).__name__ and hasattr(self, "_fleet"):
+                new = complaint != type(error).__name__ or time.monotonic() - complained_at > 60
+                if new and hasattr(self, "_fleet"):  # at the start, Redis may simply not be up yet
                     log.warning("Starting afresh after: %s", error)
-                complaint = type(error).__name__
+                    complaint, complained_at = type(error).__name__, time.monotonic()
                 connection.close()
                 time.sleep(RETRY_S)
 

@@ -40,7 +40,8 @@ def test_modules_executables_and_several_apps(cluster, tmp_path):
     assert sorted(done.stdout.splitlines()) == ["[0] module 0 3", "[1] module 1 3", "[2] shell 0 3"]
 
 
-def test_a_replacement_runs_the_snapshot_and_not_the_edited_file(cluster, tmp_path):
+@pytest.mark.parametrize("before", [[], ["python", "-u"], [sys.executable]])
+def test_a_replacement_runs_the_snapshot_and_not_the_edited_file(cluster, tmp_path, before):
     script = write_script(
         tmp_path,
         """
@@ -51,7 +52,7 @@ def test_a_replacement_runs_the_snapshot_and_not_the_edited_file(cluster, tmp_pa
         cr.barrier()
         """,
     )
-    assert kinds(cluster.run("-n", 2, "--kill", "1,0,1,0", script, cwd=tmp_path)) == [("drill", "replace")]
+    assert kinds(cluster.run("-n", 2, "--kill", "1,0,1,0", *before, script, cwd=tmp_path)) == [("drill", "replace")]
 
 
 def test_a_script_that_raises_shows_its_traceback_once(cluster, tmp_path):
@@ -126,7 +127,7 @@ def test_a_script_without_the_library_needs_not_even_numpy(cluster, tmp_path):
     assert cluster.cli("run", "-n", 1, "--python", "env", "train.py", cwd=tmp_path).stdout == f"{tmp_path / 'env'}\n"
 
 
-@pytest.mark.parametrize("name", ["workers.py", "dashboard/plots.py", "controlplane/__init__.py", "threadpoolctl.py"])
+@pytest.mark.parametrize("name", ["workers.py", "dashboard/plots.py", "controlplane/__init__.py", "secrets.py"])
 def test_a_users_module_is_theirs_whatever_its_name(cluster, tmp_path, name):
     write_script(tmp_path, "MINE = True", name)
     module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
@@ -267,3 +268,24 @@ def test_the_example_learns_its_weights_through_a_kill(cluster):
     done = cluster.cli("run", "-n", 4, "--kill", "2,40,0,0", ROOT / "examples" / "linear_regression.py")
     assert done.stdout == "[0] weights: [ 2.  -1.   0.5]\n"
     assert "Rank 2 went on" in done.stderr
+
+
+def test_a_linked_script_finds_its_neighbours_also_in_spawned_children(cluster, tmp_path):
+    write_script(tmp_path, "def one(): return 1", "real/workers/numbers.py")
+    source = """
+        import multiprocessing, sys
+        from workers.numbers import one
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply_async(one).get(20), *sys.argv[1:])
+    """
+    (tmp_path / "link.py").symlink_to(write_script(tmp_path, source, "real/train.py"))
+    done = cluster.cli("run", "-n", 1, "--retries", 0, "link.py", "--sep", ":", "x", ":", cwd=tmp_path)
+    assert done.stdout == "1 --sep : x :\n"
+    assert "output file" not in done.stderr
+
+
+def test_an_exit_code_comes_with_the_last_error_line(cluster, tmp_path):
+    script = write_script(tmp_path, "import argparse; argparse.ArgumentParser().parse_args()")
+    job = cluster.run("-n", 1, "--retries", 0, script, "--rate", state="failed")
+    assert "unrecognized arguments: --rate" in job["reason"]

@@ -178,7 +178,8 @@ def test_without_up_clients_share_one_background_control_plane_that_leaves_when_
         return all(is_gone(process.pid) for process in processes)
 
     wait_for(has_left)
-    assert "succeeded" in cluster.cli("jobs").stdout
+    assert "succeeded" in cluster.cli("jobs", env={"JUST_ONCE": "1"}).stdout
+    assert "JUST_ONCE" not in cluster.cli("run", "-n", 1, "env").stdout
 
 
 def test_the_background_control_plane_gives_way_to_up_and_run_follows(new_cluster, tmp_path):
@@ -186,6 +187,8 @@ def test_the_background_control_plane_gives_way_to_up_and_run_follows(new_cluste
     run = cluster.popen("run", "-n", 3, write_script(tmp_path, COUNTER), cwd=tmp_path)
     assert "from 0" in run.stdout.readline()
     cluster.until(1, lambda job: job["version"] > 5)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Taking over" not in cluster.cli("up", "--port", taken.getsockname()[1], code=1).stdout
     cluster.start()
     assert not cluster.running["background"]
     (tmp_path / "enough").touch()

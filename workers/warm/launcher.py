@@ -14,7 +14,7 @@ import threading
 import traceback
 import types
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from closeranks import supervisor
 from closeranks.errors import Mismatch
@@ -23,9 +23,6 @@ from closeranks.messages.job import AppKind
 from closeranks.supervisor import say_last_words
 
 from .request import PACKAGE, STACK_SIGNAL, Request
-
-# Closeranks installs these beside the user's packages, where they would hide a folder that has no __init__.py.
-OUR_PACKAGES = ("workers", "dashboard", "controlplane")
 
 
 class CannotStart(Exception):
@@ -104,23 +101,11 @@ def _report(error: BaseException, request: Request) -> None:
         say_last_words(Ending.OUT_OF_MEMORY if isinstance(error, MemoryError) else Ending.EXCEPTION, cause, text)
 
 
-class _UsersOwn:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, [str(self._root)]) if name in OUR_PACKAGES else None
-        if spec is not None and spec.submodule_search_locations is not None:
-            spec.submodule_search_locations = [str(self._root / name)]
-        return spec
-
-
 def _execute(request: Request) -> None:
     """In a real `__main__`, which pickle, multiprocessing and the interpreter's own exit all rely on."""
     root = import_root(request)
     if root is not None:
         sys.path.insert(0, str(root))
-        sys.meta_path.insert(0, _UsersOwn(root))
     module = types.ModuleType("__main__")
     if request.kind == AppKind.SCRIPT:
         module.__file__ = str(Path(request.code, request.target))

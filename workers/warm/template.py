@@ -12,7 +12,7 @@ import socket
 import sys
 from pathlib import Path
 
-from closeranks import linux
+from closeranks import imports, linux
 from closeranks.messages.job import AppKind
 
 from . import launcher
@@ -28,9 +28,8 @@ def main() -> None:
     linux.die_with(int(supervisor), signal.SIGKILL)
     at_start = set(sys.modules)
     _try_imports(*LIBRARY, *extra)
-    sys.path.append(libraries)
-    _try_imports(*SUPPLIED)
-    sys.path.remove(libraries)
+    with imports.supplied(libraries):
+        _try_imports(*SUPPLIED)
     preloaded = Preloaded(at_start)
     gc.freeze()  # or each rank's first collection, and its exit, would walk and so copy all of these objects
 
@@ -60,7 +59,9 @@ def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[
                 sock.send(json.dumps(Started(0, False)).encode())
             os._exit(0)
         request = Request(*json.loads(os.pread(fds[0], os.fstat(fds[0]).st_size, 0)))
-        warm = request.kind != AppKind.EXECUTABLE and not preloaded.hides(launcher.import_root(request))
+        warm = request.kind != AppKind.EXECUTABLE and not preloaded.hides(
+            imports.modules_in(launcher.import_root(request))
+        )
         # Forking twice makes the rank a child of the supervisor, which so learns of its death from waitpid.
         middle = os.fork()
         if not middle:

@@ -7,7 +7,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from .request import THREAD_VARIABLES, Request
@@ -40,13 +39,8 @@ class Preloaded:
         """Whether a package has been installed, upgraded or removed since the imports."""
         return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
 
-    def hides(self, folder: Path | None) -> bool:
-        """Whether the user has a module of the same name as a preloaded one."""
-        entries = folder.iterdir() if folder and folder.is_dir() else ()
-        return any(
-            entry.stem in self._names and (entry.suffix == ".py" or (entry / "__init__.py").exists())
-            for entry in entries
-        )
+    def hides(self, own_modules: set[str]) -> bool:
+        return not self._names.isdisjoint(own_modules)
 
     def thaw(self, request: Request, start_cold: Callable[[], None]) -> None:
         if request.kind != "built_in":
