@@ -1,6 +1,6 @@
 """How long placement takes, for every mapping and ranking, and how that grows with the job.
 
-Run `python benchmarks/placement.py`. It exits 1 if a time is over its target.
+Run `python -m benchmarks.placement`. It exits 1 if a time is over its target.
 """
 
 import platform
