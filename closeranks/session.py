@@ -75,7 +75,7 @@ class RankSession(Session):
         self._outputs = Path(launch.folder, "outputs")
         self._appends = Appends(self._outputs, Path(launch.folder, "appends.jsonl"))
         self._metrics = os.open(launch.metrics_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._logged: dict[tuple[str, ...], int] = {}  # how often, since the last call
+        self._logged: dict[str, int] = {}  # how often, since the last call
         self._logged_after = (0, 0)
         self._forked = False
         os.register_at_fork(after_in_child=self._on_fork)
@@ -128,18 +128,20 @@ class RankSession(Session):
         self.gang.progress[notes.VERSION] = self.gang.version
 
     def log(self, values: dict[str, float]) -> None:
-        gang, names = self.gang, tuple(values)
+        gang = self.gang
         if self._forked:
             raise Error(gang.closed)
         # A replay logs under the same version and position, which is how the control plane knows a repeat. Counting
-        # by names and from the last call keeps that true where it skips a `prepare`, or the lines after a checkpoint.
+        # by name and from the last call keeps that true where it skips a `prepare`, or the lines after a checkpoint.
         if self._logged_after != (gang.version, gang.calls):
             self._logged_after, self._logged = (gang.version, gang.calls), {}
-        self._logged[names] = count = self._logged.get(names, -1) + 1
-        position = gang.calls * LOGS_PER_CALL + count
-        line = f"[{gang.rank},{self.attempt},{gang.version},{position},{time.time()!r},{json.dumps(values)}]\n"
+        lines, now = "", time.time()
+        for name, value in values.items():
+            self._logged[name] = count = self._logged.get(name, -1) + 1
+            position = gang.calls * LOGS_PER_CALL + count
+            lines += f"[{gang.rank},{self.attempt},{gang.version},{position},{now!r},{json.dumps({name: value})}]\n"
         try:
-            os.write(self._metrics, line.encode())
+            os.write(self._metrics, lines.encode())
         except OSError as error:
             if not self._metrics_failed:
                 self._metrics_failed = True
