@@ -26,12 +26,11 @@ class Appends:
         self._sizes: dict[str, int] = {}
         self._moment = [0, AT_CHECKPOINT]
         self._doubtful: dict[str, bytes] = {}
-        self._watching = False
+        self.watching = False
 
     def watch(self) -> None:
-        if not self._watching:
-            self._watching = True
-            sys.addaudithook(self._on_event)
+        self.watching = True
+        sys.addaudithook(self._on_event)
 
     def roll_back(self, version: int) -> None:
         self._moment = [version, AT_CHECKPOINT]

@@ -96,7 +96,9 @@ class RankSession(Session):
         self.gang.break_off("only the rank's own process can log and make collective calls, not one forked from it")
 
     def output_dir(self) -> Path:
-        self._appends.watch()
+        if not self._appends.watching:
+            self._appends.watch()
+            self._line.send(notes.HasFiles())
         return self._outputs
 
     def load_checkpoint(self) -> tuple[int, Any, Any]:

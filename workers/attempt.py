@@ -149,6 +149,9 @@ class Attempt:
         elif isinstance(note, notes.Level):
             report.phase, report.level_at = Phase.LEVEL, time.time()
             self._node.changed(urgent=False)
+        elif isinstance(note, notes.HasFiles):
+            report.has_files = True
+            self._node.changed(urgent=False)
         elif isinstance(note, notes.Finished):
             report.phase = Phase.FINISHED
             self._node.changed()

@@ -69,6 +69,11 @@ class Finished(Note):
 
 
 @dataclass(frozen=True)
+class HasFiles(Note):
+    """The program has asked for its output folder, so files may go missing with this node."""
+
+
+@dataclass(frozen=True)
 class Notice(Note):
     text: str
 
