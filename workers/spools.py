@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from closeranks.client import Client
+from closeranks.messages.job import MASK
 
 LOG_LIMIT = 2 << 30  # for one job on one node
 LINE_LIMIT = 64 << 10
 BATCH_SIZE = 1 << 20
-MASK = "*****"
 SHORTEST_MASKED = 8  # masking a value like "1" would only garble the log
 
 

@@ -6,6 +6,9 @@ import enum
 from dataclasses import dataclass, field
 from typing import Literal
 
+MASK = "*****"  # shown in place of a value given with --env
+MOST_INPUTS = 10_000
+
 Transport = Literal["auto", "shm", "links", "redis"]
 
 

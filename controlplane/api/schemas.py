@@ -9,15 +9,13 @@ from django.db.models import Prefetch, QuerySet
 from ninja import Schema
 from pydantic import ConfigDict, Field
 
-from closeranks.messages.job import Program
+from closeranks.messages.job import MASK, Program
 from closeranks.messages.node import Machine
 from controlplane import models
 from controlplane.api.responses import Text
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, Drain, FaultKind, JobState, NodeState, Policy
 from controlplane.services import accounts, jobs, views
-
-MASK = "*****"
 
 
 class Strict(Schema):

@@ -16,7 +16,7 @@ from closeranks.messages.node import NodeSettings
 from controlplane.cli.keeper import Keeper, node_part
 from controlplane.home import Home
 
-_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
 
 def default_name() -> str:
@@ -26,7 +26,9 @@ def default_name() -> str:
 @click.command()
 @click.argument("url")
 @click.option("--token", envvar="CLOSERANKS_JOIN_TOKEN", help="From `closeranks token --join`.")
-@click.option("--token-file", type=_FILE, help="A file that holds the token, which keeps it out of the process list.")
+@click.option(
+    "--token-file", type=EXISTING_FILE, help="A file that holds the token, which keeps it out of the process list."
+)
 @click.option("--name", default=default_name, help="The default is the host's name. One that is taken gets a number.")
 @click.option(
     "--slots", type=click.IntRange(1), help="Ranks that may run here at once. The default is one for each core."
@@ -34,11 +36,13 @@ def default_name() -> str:
 @click.option(
     "--address", metavar="IP", help="Where other nodes reach this one. The default is found from the route to Redis."
 )
-@click.option("--device-file", type=_FILE, help="Accelerators other than NVIDIA's, which are found without it.")
+@click.option("--device-file", type=EXISTING_FILE, help="Accelerators other than NVIDIA's, which are found without it.")
 @click.option("--health-command", metavar="COMMAND", help="A shell command that reports on this node's health.")
 @click.option("--cache-gib", type=click.FloatRange(0, 1e6), default=20, show_default=True, help="For fetched files.")
 @click.option(
-    "--tls-ca", type=_FILE, help="Who signed the control plane's certificate, if the system does not trust them."
+    "--tls-ca",
+    type=EXISTING_FILE,
+    help="Who signed the control plane's certificate, if the system does not trust them.",
 )
 def node(url: str, token_file: str | None, cache_gib: float, tls_ca: str | None, **options: Any) -> None:
     """Join this machine to the control plane at URL, and run ranks for it."""

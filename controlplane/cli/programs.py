@@ -15,14 +15,13 @@ import click
 from closeranks import archives
 from closeranks.client import Client, Refused
 from closeranks.errors import Error
-from closeranks.messages.job import App, AppKind, Input
+from closeranks.messages.job import MOST_INPUTS, App, AppKind, Input
 from closeranks.places import locate
 from controlplane.cli import snapshot
 from workers.workloads.options import BUILT_INS
 
 # An input up to this size is uploaded even to a cluster on this machine, since another node may join later.
 ALWAYS_UPLOADED = 32 << 20
-MOST_INPUTS = 10_000
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,11 @@ from closeranks.messages.node import NodeSettings
 from controlplane.cli import certificates, redis_server
 from controlplane.cli.accounts import login_link
 from controlplane.cli.keeper import Keeper, Part, node_part, python_part
-from controlplane.cli.node import default_name
+from controlplane.cli.node import EXISTING_FILE, default_name
 from controlplane.home import DEFAULT_PORT, HOME_VARIABLE, Home, Running, write_privately
 
 IDLE_S = 60
 WILDCARDS = ("0.0.0.0", "::")
-_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,13 @@ class Options:
 @click.option("--nodes", type=click.IntRange(0, 256), default=1, show_default=True, help="Local nodes to start.")
 @click.option("--slots", type=click.IntRange(1), help="For each local node. The default is one for each core.")
 @click.option("--name", metavar="HOST", help="This machine's name in links and in its certificate.")
-@click.option("--tls-cert", type=_FILE, help="Serve HTTP and Redis over TLS with this certificate chain.")
-@click.option("--tls-key", type=_FILE, help="The certificate's private key.")
-@click.option("--tls-ca", type=_FILE, help="Who signed the certificate, if the system does not trust them already.")
+@click.option("--tls-cert", type=EXISTING_FILE, help="Serve HTTP and Redis over TLS with this certificate chain.")
+@click.option("--tls-key", type=EXISTING_FILE, help="The certificate's private key.")
+@click.option(
+    "--tls-ca", type=EXISTING_FILE, help="Who signed the certificate, if the system does not trust them already."
+)
 @click.option("--webhook", metavar="URL", envvar="CLOSERANKS_WEBHOOK_URL", help="Post faults and ended jobs here.")
-@click.option("--device-file", type=_FILE, help="Accelerators of the local nodes, other than NVIDIA's.")
+@click.option("--device-file", type=EXISTING_FILE, help="Accelerators of the local nodes, other than NVIDIA's.")
 @click.option("--health-command", metavar="COMMAND", help="A shell command that reports on the local nodes' health.")
 @click.option("--background", is_flag=True, hidden=True)
 def up(**given: object) -> None:

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from closeranks.messages.job import AppKind, Place, Program
+from closeranks.messages.job import MOST_INPUTS, AppKind, Place, Program
 from controlplane.core import placement
 from controlplane.core.terms import Policy
 
 MOST_RANKS = 10_000
-MOST_INPUTS = 10_000
 MOST_DRILLS = 10_000
 LARGEST = 2**31 - 1
 
