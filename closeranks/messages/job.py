@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 MASK = "*****"  # shown in place of a value given with --env
 MOST_INPUTS = 10_000
+PARAMS_FILE_MACRO = "${args_json_file}"  # in a trial's argument: the node puts the path of its parameters there
 
 Transport = Literal["auto", "shm", "links", "redis"]
 
@@ -53,6 +54,15 @@ class Drill:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """What makes a job a trial of a sweep."""
+
+    params: dict[str, Any]  # a JSON tree
+    repeat: int = 0
+    metric: str | None = None  # printing `metric=value` reports it
+
+
+@dataclass(frozen=True)
 class Program:
     apps: list[App]
     code: str | None = None  # the snapshot's SHA-256
@@ -68,3 +78,4 @@ class Program:
     store_every_s: float = 30.0
     record_budget: int = 512 << 20
     grace_s: float = 10.0
+    trial: Trial | None = None
