@@ -16,11 +16,30 @@ from workers import environment
 from workers.facilities import Facilities
 from workers.templates import NoTemplate
 from workers.warm.request import Request, Started
+from workers.workloads.options import BUILT_INS
 from workers.workspace import Workspace
+
+# Long enough for a job that was waiting for the node to start first.
+SETTLE_S = 2
 
 
 def own_template(node: Facilities) -> tuple[str, dict[str, str]]:
     return sys.executable, environment.for_template(os.environ, sys.executable, node.templates.first, node.folder, {})
+
+
+async def warm_built_ins(node: Facilities) -> None:
+    """Load the built-ins that this node has run before. A node that runs none never imports Numba."""
+    await asyncio.sleep(SETTLE_S)
+    for used in sorted(node.folder.glob("built-ins/*")):
+        await asyncio.shield(node.templates.warm_up(*own_template(node), (used.name,)).ready)
+
+
+def _note_built_in(node: Facilities, name: str) -> tuple[str]:
+    """Returns what its template preloads. Each has its own, so that none waits for another's kernels to compile."""
+    module = f"workers.workloads.{name}"
+    if name in BUILT_INS:
+        (node.folder / "built-ins" / module).mkdir(parents=True, exist_ok=True)
+    return (module,)
 
 
 async def spawn(
@@ -55,8 +74,9 @@ async def spawn(
         cores=order.cores,
     )
     if app.kind is not AppKind.EXECUTABLE:
+        preload = _note_built_in(node, app.target) if app.kind is AppKind.BUILT_IN else ()
         try:
-            return *await node.templates.fork(python, frozen, request, fds), True
+            return *await node.templates.fork(python, frozen, request, fds, preload), True
         except NoTemplate as error:
             notify(f"{error}. Its ranks start cold.")
             start = [str(in_snapshot)] if app.kind is AppKind.SCRIPT else ["-m", app.target]

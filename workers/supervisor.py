@@ -25,7 +25,7 @@ from workers.facilities import Facilities
 from workers.health import Health
 from workers.job import Job
 from workers.processes import Children
-from workers.starting import own_template
+from workers.starting import own_template, warm_built_ins
 from workers.templates import Templates
 from workers.uplink import Uplink
 
@@ -75,6 +75,7 @@ class Supervisor:
         await template.ready
         self._uplink.start_reporting()
         log.info("Joined as %s.", node.name)
+        node.begin(warm_built_ins(node))
         node.begin(self._keep_beating())  # apart, since a join can wait long on a network that has just healed
         while True:
             await asyncio.sleep(HEARTBEAT_S)

@@ -1,4 +1,4 @@
-"""The node's template processes: one for each interpreter and set of variables."""
+"""The node's template processes: one for each interpreter, set of variables and choice of modules to preload."""
 
 import asyncio
 import importlib.util
@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import socket
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,6 @@ from pathlib import Path
 from closeranks.errors import Error
 from workers.processes import Children
 from workers.warm.request import PACKAGE, THREAD_VARIABLES, Request, Started
-from workers.workloads.options import BUILT_INS
 
 KEPT = 6
 FORK_S = 3
@@ -34,16 +32,16 @@ class Template:
 class Templates:
     def __init__(self, folder: Path, children: Children) -> None:
         self._children = children
-        self._templates: dict[tuple[str, tuple[tuple[str, str], ...]], Template] = {}
+        self._templates: dict[tuple[str, tuple[tuple[str, str], ...], tuple[str, ...]], Template] = {}
         # What the node supplies to any interpreter. Its own packages come first, so that both sides speak one protocol.
         # The libraries come last, so that they never replace the user's.
         self.first, self.libraries = folder / "first", folder / "libraries"
         _link(self.first, {"closeranks": "closeranks", PACKAGE: "workers.warm"})
         _link(self.libraries, {"redis": "redis", "async_timeout": "async_timeout", "threadpoolctl.py": "threadpoolctl"})
 
-    def warm_up(self, python: str, environment: Mapping[str, str]) -> Template:
-        key = python, tuple(sorted(environment.items()))
-        template = self._templates.pop(key, None) or self._start(python, environment)
+    def warm_up(self, python: str, environment: Mapping[str, str], preload: tuple[str, ...] = ()) -> Template:
+        key = python, tuple(sorted(environment.items())), preload
+        template = self._templates.pop(key, None) or self._start(python, environment, preload)
         self._templates[key] = template
         for old in list(self._templates)[:-KEPT]:
             if self._templates[old].ready.done():
@@ -51,10 +49,15 @@ class Templates:
         return template
 
     async def fork(
-        self, python: str, environment: Mapping[str, str], request: Request, fds: Sequence[int]
+        self,
+        python: str,
+        environment: Mapping[str, str],
+        request: Request,
+        fds: Sequence[int],
+        preload: tuple[str, ...] = (),
     ) -> tuple[Started, asyncio.Future[int]]:
         for _ in range(3):  # a template may have died, or found its packages changed
-            template = self.warm_up(python, environment)
+            template = self.warm_up(python, environment, preload)
             if not await asyncio.shield(template.ready):
                 self._drop(template)
                 raise NoTemplate(f"{python} cannot run Closeranks' launcher, which needs Python 3.10 or newer")
@@ -64,14 +67,13 @@ class Templates:
             self._drop(template)
         raise Error(f"the template process of {python} does not answer")
 
-    def _start(self, python: str, environment: Mapping[str, str]) -> Template:
+    def _start(self, python: str, environment: Mapping[str, str], preload: tuple[str, ...]) -> Template:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        built_ins = [f"workers.workloads.{name}" for name in BUILT_INS if python == sys.executable]
         code = "import sys; sys.version_info < (3, 10) and sys.exit(); del sys.path[0]; "
         code += f"from {PACKAGE}.template import main; main()"
         with theirs:
             pid, _ = self._children.spawn(
-                [python, "-c", code, str(os.getpid()), str(theirs.fileno()), str(self.libraries), *built_ins],
+                [python, "-c", code, str(os.getpid()), str(theirs.fileno()), str(self.libraries), *preload],
                 env={**environment, **dict.fromkeys(THREAD_VARIABLES, "1")},  # a thread pool does not survive a fork
                 pass_fds=[theirs.fileno()],
             )
