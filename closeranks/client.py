@@ -6,10 +6,11 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import ssl
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from closeranks import tls
 from closeranks.errors import Error
@@ -25,9 +26,9 @@ class Unreachable(Error):
 
 
 class Refused(Error):
-    def __init__(self, status: int, detail: str) -> None:
+    def __init__(self, status: int, detail: str, fields: dict[str, str] | None = None) -> None:
         super().__init__(detail)
-        self.status = status
+        self.status, self.fields = status, fields or {}
 
 
 class Client:
@@ -45,6 +46,16 @@ class Client:
     def get(self, path: str, **query: object) -> Any:
         return self.call("GET", path, None, **query)
 
+    def each(self, path: str, **query: object) -> Iterator[Any]:
+        """The rows of a list, fetched a page at a time as they are needed."""
+        while True:
+            with self.open("GET", path, None, **query) as response:
+                rows, link = json.load(response), re.match("<(.*?)>", response.headers.get("Link", ""))
+            yield from rows
+            if link is None:
+                return
+            query["cursor"] = parse_qs(urlsplit(link[1]).query)["cursor"][0]
+
     def post(self, path: str, content: object = None, **query: object) -> Any:
         return self.call("POST", path, json.dumps(content or {}).encode(), **query)
 
@@ -53,10 +64,12 @@ class Client:
             return json.loads(response.read() or "null")
 
     @contextlib.contextmanager
-    def open(self, method: str, path: str, body: Body | None = None, **query: object) -> Iterator[IO[bytes]]:
+    def open(
+        self, method: str, path: str, body: Body | None = None, **query: object
+    ) -> Iterator[http.client.HTTPResponse]:
         """The response as a stream. `path` is below /api/v1/."""
         address = self._parts.netloc
-        parameters = urlencode({name: value for name, value in query.items() if value is not None})
+        parameters = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
         headers = {"Authorization": f"Bearer {self._token}"}
         try:
             connection = (
@@ -77,14 +90,15 @@ class Client:
                 connection.request(method, f"{self._parts.path}/api/v1/{path}?{parameters}", body, headers)
                 response = connection.getresponse()
                 if response.status >= 300:
-                    raise Refused(response.status, _detail(response))
+                    raise _refusal(response)
                 yield response
             except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException) as error:
                 raise Unreachable(f"lost the connection to {self.url}: {error}") from None
 
 
-def _detail(response: http.client.HTTPResponse) -> str:
+def _refusal(response: http.client.HTTPResponse) -> Refused:
     try:
-        return str(json.load(response)["detail"])
+        error = json.load(response)
+        return Refused(response.status, str(error["detail"]), error.get("fields"))
     except (ValueError, KeyError, TypeError):
-        return f"the server answered {response.status} {response.reason}"
+        return Refused(response.status, f"the server answered {response.status} {response.reason}")

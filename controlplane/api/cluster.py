@@ -8,7 +8,7 @@ from ninja import Body, Router, Status
 
 from closeranks.messages.node import Trouble
 from controlplane.api import schemas
-from controlplane.api.auth import UserRequest
+from controlplane.api.auth import UserRequest, at_least
 from controlplane.api.responses import Id, Text, find
 from controlplane.core.placement import PlacementError, check
 from controlplane.core.room import Room
@@ -16,6 +16,7 @@ from controlplane.core.terms import JobState, JobView, Policy
 from controlplane.models import Node, Token
 from controlplane.services import accounts, nodes, views
 from controlplane.services.errors import Refusal
+from controlplane.services.roles import Role
 
 router = Router()
 
@@ -35,27 +36,27 @@ def list_nodes(request: UserRequest) -> QuerySet[Node]:
     )
 
 
-@router.post("/nodes/{name}/drain", response={202: None}, tags=["nodes"])
+@router.post("/nodes/{name}/drain", response={202: None}, auth=at_least(Role.ADMIN), tags=["nodes"])
 def drain(request: UserRequest, name: Text, how: schemas.DrainIn) -> Status[None]:
     nodes.drain(request.auth, _node(name), how.force)
     return Status(202, None)
 
 
-@router.post("/nodes/{name}/release", response={202: None}, tags=["nodes"])
+@router.post("/nodes/{name}/release", response={202: None}, auth=at_least(Role.ADMIN), tags=["nodes"])
 def release(request: UserRequest, name: Text) -> Status[None]:
     """End a drain or a quarantine, and clear what was reported against the node."""
     nodes.release(request.auth, _node(name))
     return Status(202, None)
 
 
-@router.post("/nodes/{name}/troubles", response={202: None}, tags=["nodes"])
+@router.post("/nodes/{name}/troubles", response={202: None}, auth=at_least(Role.ADMIN), tags=["nodes"])
 def report_trouble(request: UserRequest, name: Text, trouble: schemas.TroubleIn) -> Status[None]:
     """Report an unhealthy or degraded device or node. It stands until the node is released."""
     nodes.report(request.auth, _node(name), Trouble(trouble.unhealthy, trouble.cause, trouble.device, lasting=True))
     return Status(202, None)
 
 
-@router.post("/plan", response=list[schemas.PlacedOut], tags=["nodes"])
+@router.post("/plan", response=list[schemas.PlacedOut], auth=at_least(Role.VIEWER), tags=["nodes"])
 def plan(request: UserRequest, policy: Body[Policy]) -> list[dict[str, object]]:
     """Where a job would be placed if the cluster ran nothing else."""
     fleet = {
@@ -74,9 +75,9 @@ def me(request: UserRequest) -> User:
     return request.auth
 
 
-@router.post("/users", response={201: schemas.UserOut}, tags=["accounts"])
+@router.post("/users", response={201: schemas.UserOut}, auth=at_least(Role.ADMIN), tags=["accounts"])
 def add_user(request: UserRequest, user: schemas.UserIn) -> Status[User]:
-    return Status(201, accounts.add_user(request.auth, user.name, user.admin))
+    return Status(201, accounts.add_user(request.auth, user.name, user.role))
 
 
 @router.get("/tokens", response=list[schemas.TokenOut], tags=["accounts"])
@@ -84,14 +85,14 @@ def list_tokens(request: UserRequest) -> QuerySet[Token]:
     return accounts.tokens_of(request.auth).order_by("id")
 
 
-@router.post("/tokens", response={201: schemas.NewToken}, tags=["accounts"])
+@router.post("/tokens", response={201: schemas.NewToken}, auth=at_least(Role.VIEWER), tags=["accounts"])
 def issue_token(request: UserRequest, wish: schemas.TokenIn) -> Status[dict[str, object]]:
     """An `api` token, a `join` token for nodes, or a one-time `login` token for the page /login/TOKEN."""
     token, secret = accounts.issue(request.auth, wish.kind, wish.user, wish.label)
     return Status(201, {"id": token.id, "token": secret})
 
 
-@router.delete("/tokens/{id}", response={204: None}, tags=["accounts"])
+@router.delete("/tokens/{id}", response={204: None}, auth=at_least(Role.VIEWER), tags=["accounts"])
 def revoke_token(request: UserRequest, id: Id) -> Status[None]:
     nodes.revoke(request.auth, id)
     return Status(204, None)

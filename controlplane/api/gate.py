@@ -62,4 +62,4 @@ def gate(application: Application) -> Application:
 
 async def _refuse(send: Send, status: int, detail: str) -> None:
     await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
-    await send({"type": "http.response.body", "body": json.dumps({"detail": detail}).encode()})
+    await send({"type": "http.response.body", "body": json.dumps({"detail": detail, "fields": {}}).encode()})

@@ -5,15 +5,14 @@ from typing import Any
 import msgspec
 from django.db.models import QuerySet
 from django.http import HttpResponse, StreamingHttpResponse
-from ninja import Router, Status
+from ninja import Query, Router, Status
 
 from closeranks import archives
 from controlplane.api import schemas
 from controlplane.api.auth import UserRequest
-from controlplane.api.responses import Count, Id, Limit, Sha256, Text, download, find, page
-from controlplane.core.terms import FaultKind, JobState
+from controlplane.api.responses import KEY_HEADER, Count, Id, Key, Limit, Sha256, Text, download, find, given, paged
 from controlplane.models import Blob, Checkpoint, Event, Fault, Job, Metric
-from controlplane.services import jobs, logs, outputs, storing, views
+from controlplane.services import jobs, logs, outputs, roles, storing, views
 from controlplane.services.errors import Refusal
 
 router = Router()
@@ -33,16 +32,14 @@ def _log_page(found: logs.Page) -> dict[str, Any]:
 
 
 @router.get("/jobs", response=list[schemas.JobOut], tags=["jobs"])
-def list_jobs(
-    request: UserRequest, state: JobState | None = None, before: Id | None = None, limit: Limit = 100
-) -> QuerySet[Job]:
-    found = Job.objects.select_related("owner")
-    return page(found.filter(state=state) if state else found, before, limit)
+def list_jobs(request: UserRequest, response: HttpResponse, query: Query[schemas.JobsQuery]) -> list[Job]:
+    filters = given(state__in=query.state or None, owner__username=query.owner, name__icontains=query.name)
+    return paged(request, response, Job.objects.filter(**filters).select_related("owner"), query)
 
 
 @router.post("/jobs", response={201: schemas.JobOut}, tags=["jobs"])
-def submit(request: UserRequest, job: schemas.JobIn) -> Status[Job]:
-    return Status(201, jobs.submit(request.auth, job.name, job.key, job.program, job.policy))
+def submit(request: UserRequest, job: schemas.JobIn, key: Key = KEY_HEADER) -> Status[Job]:
+    return Status(201, jobs.submit(request.auth, job.name, key or job.key, job.program, job.policy))
 
 
 @router.get("/jobs/{id}", response=schemas.JobDetail, tags=["jobs"])
@@ -130,7 +127,7 @@ def download_output(request: UserRequest, id: Id, name: str) -> StreamingHttpRes
 @router.get("/jobs/{id}/code.tar", tags=["files"])
 def download_code(request: UserRequest, id: Id) -> StreamingHttpResponse:
     job = _job(id)
-    jobs.require_control(request.auth, job)
+    roles.require_control(request.auth, job)
     blob = find(Blob.objects.all(), f"code in job {id}", owner=job.owner, sha256=views.program_of(job).code or "")
     return download(storing.pieces_of(blob), f"job-{id}-code.tar")
 
@@ -149,25 +146,17 @@ def upload_blob(request: UserRequest, sha256: Sha256) -> Status[None]:
 
 
 @router.get("/faults", response=list[schemas.FaultOut], tags=["faults"])
-def list_faults(
-    request: UserRequest,
-    job: Id | None = None,
-    node: Text | None = None,
-    kind: FaultKind | None = None,
-    before: Id | None = None,
-    limit: Limit = 100,
-) -> QuerySet[Fault]:
-    wanted = (("job", None if job is None else _job(job)), ("node__name", node), ("kind", kind))
-    found = Fault.objects.filter(**{field: value for field, value in wanted if value is not None})
-    return page(found.select_related("node"), before, limit)
+def list_faults(request: UserRequest, response: HttpResponse, query: Query[schemas.FaultsQuery]) -> list[Fault]:
+    filters = given(job=None if query.job is None else _job(query.job), node__name=query.node, kind=query.kind)
+    return paged(request, response, Fault.objects.filter(**filters).select_related("node"), query)
 
 
 @router.get("/checkpoints", response=list[schemas.CheckpointOut], tags=["files"])
 def list_checkpoints(
-    request: UserRequest, job: Id | None = None, before: Id | None = None, limit: Limit = 100
-) -> QuerySet[Checkpoint]:
+    request: UserRequest, response: HttpResponse, query: Query[schemas.CheckpointsQuery]
+) -> list[Checkpoint]:
     found = Checkpoint.objects.exclude(stored_at=None).prefetch_related("shards")
-    return page(found if job is None else found.filter(job=_job(job)), before, limit)
+    return paged(request, response, found if query.job is None else found.filter(job=_job(query.job)), query)
 
 
 @router.get("/checkpoints/{id}.tar", tags=["files"])

@@ -4,10 +4,13 @@ from typing import Annotated, Any, TypeVar
 from asgiref.sync import sync_to_async
 from django.db import connection
 from django.db.models import Model, QuerySet
-from django.http import StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
+from ninja import Schema
+from ninja.params.functions import Header
 from pydantic import Field
 
+from controlplane.services import paging
 from controlplane.services.errors import Refusal
 
 M = TypeVar("M", bound=Model)
@@ -16,7 +19,9 @@ Id = Annotated[int, Field(ge=0, lt=2**31)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Limit = Annotated[int, Field(ge=1, le=10_000)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Key = Annotated[str, Field(max_length=100, pattern="^[^\\x00]*$")]
 Text = Annotated[str, Field(max_length=200, pattern="^[^\\x00]*$")]
+KEY_HEADER = Header("", alias="Idempotency-Key", description="A repeat returns what the first request made.")
 
 
 def find(rows: QuerySet[M], what: str, **lookup: Any) -> M:
@@ -24,6 +29,31 @@ def find(rows: QuerySet[M], what: str, **lookup: Any) -> M:
     if found is None:
         raise Refusal(404, f"there is no {what}")
     return found
+
+
+class Paging(Schema):
+    """A list's query. Extend it with the list's filters."""
+
+    cursor: str = Field("", max_length=2000, description="From the `Link` header of the page before.")
+    limit: int = Field(100, ge=1, le=1000)
+
+
+def paged(request: HttpRequest, response: HttpResponse, rows: QuerySet[M], wish: Paging, order: str = "-id") -> list[M]:
+    found = paging.page(rows, wish.cursor, wish.limit, order)
+    link_next(request, response, found.cursor)
+    return found.rows
+
+
+def link_next(request: HttpRequest, response: HttpResponse, cursor: str | None) -> None:
+    if cursor is not None:
+        query = request.GET.copy()
+        query["cursor"] = cursor
+        response["Link"] = f'<{request.build_absolute_uri("?" + query.urlencode())}>; rel="next"'
+
+
+def given(**filters: object) -> dict[str, object]:
+    """The filters that the request has set, for `QuerySet.filter`."""
+    return {lookup: value for lookup, value in filters.items() if value is not None}
 
 
 def page(rows: QuerySet[M], before: int | None, limit: int) -> QuerySet[M]:

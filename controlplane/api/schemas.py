@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
+from django.contrib.auth.models import User
 from django.db.models import Prefetch, QuerySet
 from ninja import Schema
 from pydantic import ConfigDict, Field
@@ -12,10 +13,11 @@ from pydantic import ConfigDict, Field
 from closeranks.messages.job import MASK, Program
 from closeranks.messages.node import Machine
 from controlplane import models
-from controlplane.api.responses import Text
+from controlplane.api.responses import Id, Key, Paging, Text
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, Drain, FaultKind, JobState, NodeState, Policy
-from controlplane.services import accounts, jobs, views
+from controlplane.services import accounts, jobs, roles, views
+from controlplane.services.roles import Role
 
 
 class Strict(Schema):
@@ -26,7 +28,23 @@ class JobIn(Strict):
     program: Program
     policy: Policy
     name: Text = ""
-    key: Text = Field("", max_length=100, description="A second submit with the same key returns the first job.")
+    key: Key = Field("", description="A second submit with the same key returns the first job.")
+
+
+class JobsQuery(Paging):
+    state: list[JobState] = Field([], description="Repeat it for several.")
+    owner: Text | None = None
+    name: Text | None = Field(None, description="A part of the name, in any case.")
+
+
+class FaultsQuery(Paging):
+    job: Id | None = None
+    node: Text | None = None
+    kind: FaultKind | None = None
+
+
+class CheckpointsQuery(Paging):
+    job: Id | None = None
 
 
 class FaultOut(Schema):
@@ -275,9 +293,13 @@ class NewToken(Schema):
 
 class UserIn(Strict):
     name: Text
-    admin: bool = False
+    role: Role = Role.OPERATOR
 
 
 class UserOut(Schema):
     name: str = Field(validation_alias="username")
-    admin: bool = Field(validation_alias="is_superuser")
+    role: Role
+
+    @staticmethod
+    def resolve_role(user: User) -> Role:
+        return roles.role_of(user)

@@ -80,9 +80,9 @@ def revoke(token_id: int) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--admin", is_flag=True, help="May control all jobs, nodes and users.")
-def adduser(name: str, admin: bool) -> None:
+@click.option("--role", type=click.Choice(["viewer", "operator", "admin"]), default="operator", show_default=True)
+def adduser(name: str, role: str) -> None:
     """Add a user, and print their login link. Whoever may submit a job has a shell on the nodes."""
     connection = connect()
-    connection.client.post("users", {"name": name, "admin": admin})
+    connection.client.post("users", {"name": name, "role": role})
     _print_link(connection, name)

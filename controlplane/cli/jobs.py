@@ -1,5 +1,6 @@
 """Commands for jobs that exist."""
 
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -23,15 +24,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 def _newest(client: Client, route: str, limit: int | None, as_json: bool, **filters: object) -> list[Row]:
     wanted = limit or (50 if limit is None and not as_json else sys.maxsize)
-    rows: list[Row] = []
-    while len(rows) < wanted:
-        found = client.get(
-            route, before=rows[-1]["id"] if rows else None, limit=min(PAGE, wanted - len(rows)), **filters
-        )
-        rows += found
-        if len(found) < PAGE:
-            break
-    return rows
+    return list(itertools.islice(client.each(route, limit=min(PAGE, wanted), **filters), wanted))
 
 
 @click.command()

@@ -14,7 +14,9 @@ from django.utils import timezone
 
 from controlplane.home import Secrets
 from controlplane.models import Cluster, Token
-from controlplane.services.errors import Refusal
+from controlplane.services import roles
+from controlplane.services.errors import Refusal, invalid
+from controlplane.services.roles import Role
 
 LOGIN_LINK_LIFE = timedelta(hours=12)
 
@@ -42,18 +44,18 @@ def is_homes_own(token: Token) -> bool:
 
 
 def require_admin(user: User) -> None:
-    if not user.is_superuser:
-        raise Refusal(403, "only an admin may do that")
+    roles.require(user, Role.ADMIN)
 
 
-def add_user(by: User, name: str, admin: bool) -> User:
+def add_user(by: User, name: str, role: Role) -> User:
     require_admin(by)
-    user = User(username=name, is_superuser=admin, is_staff=admin)
+    user = User(username=name)
+    roles.assign(user, role)
     user.set_unusable_password()
     try:
         user.full_clean()
     except ValidationError as error:
-        raise Refusal(422, " ".join(error.messages)) from None
+        raise invalid("name", " ".join(error.messages)) from None
     user.save()
     return user
 
@@ -76,7 +78,7 @@ def valid_tokens() -> QuerySet[Token]:
 
 
 def tokens_of(user: User) -> QuerySet[Token]:
-    return valid_tokens() if user.is_superuser else valid_tokens().filter(user=user)
+    return valid_tokens() if roles.has(user, Role.ADMIN) else valid_tokens().filter(user=user)
 
 
 def find(kind: Token.Kind, secret: str) -> Token | None:

@@ -11,8 +11,10 @@ from closeranks.messages.node import Phase
 from controlplane.core import submission
 from controlplane.core.terms import ACTIVE_STATES, JobState, Policy
 from controlplane.models import Attempt, Blob, Job
-from controlplane.services import bus
+from controlplane.services import bus, roles, views
 from controlplane.services.errors import Refusal
+from controlplane.services.roles import Role
+from controlplane.services.roles import may_control as may_control
 
 
 def command_line(program: Program) -> str:
@@ -23,6 +25,7 @@ def command_line(program: Program) -> str:
 
 @transaction.atomic
 def submit(owner: User, name: str, key: str, program: Program, policy: Policy) -> Job:
+    roles.require(owner, Role.OPERATOR)
     try:
         policy = submission.accept(program, policy)
     except submission.Invalid as invalid:
@@ -36,32 +39,26 @@ def submit(owner: User, name: str, key: str, program: Program, policy: Policy) -
         "policy": msgspec.to_builtins(policy),
         "size": sum(policy.placement.counts),
     }
-    job = (
-        Job.objects.get_or_create(fields, owner=owner, key=key)[0] if key else Job.objects.create(owner=owner, **fields)
-    )
+    if key:  # the exclusion lets the database use its index of keys
+        job, new = Job.objects.exclude(key="").get_or_create(fields, owner=owner, key=key)
+    else:
+        job, new = Job.objects.create(owner=owner, **fields), True
+    if not new and (views.program_of(job), views.policy_of(job)) != (program, policy):
+        raise Refusal(409, f"that key belongs to job {job.id}, which differs from this one", {"key": "already used"})
     bus.wake(job.id)
     return job
 
 
-def may_control(user: User, job: Job) -> bool:
-    return user.is_superuser or job.owner_id == user.id
-
-
-def require_control(user: User, job: Job) -> None:
-    if not may_control(user, job):
-        raise Refusal(403, f"job {job.id} is {job.owner.username}'s, and only they or an admin may do that")
-
-
 def cancel(user: User, job: Job) -> None:
     """Does nothing to a job that has ended."""
-    require_control(user, job)
+    roles.require_control(user, job)
     jobs = Job.objects.filter(id=job.id)
     (jobs.filter(state__in=ACTIVE_STATES) | jobs.filter(resume_requested=True)).update(cancel_requested=True)
     bus.wake(job.id)
 
 
 def resume(user: User, job: Job) -> None:
-    require_control(user, job)
+    roles.require_control(user, job)
     resumable = Job.objects.filter(id=job.id, state__in=(JobState.CANCELLED, JobState.FAILED))
     if not resumable.update(resume_requested=True, cancel_requested=False):
         raise Refusal(409, f"job {job.id} is {job.state}, and only a cancelled or failed job can be resumed")
@@ -70,7 +67,7 @@ def resume(user: User, job: Job) -> None:
 
 def kill(user: User, job: Job, rank: int) -> None:
     """A drill. It is addressed to the attempt that holds the rank now, and so cannot hit a successor."""
-    require_control(user, job)
+    roles.require_control(user, job)
     if not 0 <= rank < job.size:
         raise Refusal(422, f"job {job.id} has no rank {rank}: its ranks are 0 to {job.size - 1}")
     running = Attempt.objects.filter(rank__job=job, rank__number=rank, authorised=True, ending="")

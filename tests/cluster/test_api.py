@@ -71,7 +71,7 @@ def test_only_an_admin_manages_nodes_and_users(cluster, colleague):
 def test_a_revoked_token_stops_working(cluster):
     made = cluster.api.post("tokens", {})
     client = Client(cluster.url, made["token"])
-    assert client.get("users/me")["admin"]
+    assert client.get("users/me")["role"] == "admin"
     cluster.cli("revoke", made["id"])
     assert status_of(client.get, "jobs") == 401
 
