@@ -343,6 +343,24 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="MetricPack",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("last_row", models.BigIntegerField()),
+                ("counts", models.JSONField()),
+                ("points", models.BinaryField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="controlplane.job",
+                    ),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="fault",
             name="node",
@@ -610,11 +628,19 @@ class Migration(migrations.Migration):
             model_name="checkpoint",
             constraint=models.CheckConstraint(condition=models.Q(("version__gte", 1)), name="checkpoint_has_a_version"),
         ),
+        migrations.AddIndex(
+            model_name="metric",
+            index=models.Index(fields=["job", "id"], name="metrics_by_arrival"),
+        ),
         migrations.AddConstraint(
             model_name="metric",
             constraint=models.UniqueConstraint(
                 fields=("job", "name", "rank", "version", "position"), name="replay_adds_no_metric"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="metricpack",
+            constraint=models.UniqueConstraint(fields=("job", "last_row"), name="pack_once"),
         ),
         migrations.AddIndex(
             model_name="fault",

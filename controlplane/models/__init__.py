@@ -1,6 +1,6 @@
 from controlplane.models.accounts import Token
 from controlplane.models.files import Blob, Checkpoint, Delivery, OutputFile, Shard
-from controlplane.models.history import Event, Fault, Metric
+from controlplane.models.history import Event, Fault, Metric, MetricPack
 from controlplane.models.jobs import Assignment, Attempt, Job, Rank
 from controlplane.models.nodes import Cluster, Condition, Node
 
@@ -16,6 +16,7 @@ __all__ = [
     "Fault",
     "Job",
     "Metric",
+    "MetricPack",
     "Node",
     "OutputFile",
     "Rank",

@@ -77,6 +77,19 @@ class Metric(models.Model):
     at = models.FloatField()  # seconds since 1970 by the node's clock
 
     class Meta:
+        indexes = [models.Index(name="metrics_by_arrival", fields=["job", "id"])]
         constraints = [
             models.UniqueConstraint(name="replay_adds_no_metric", fields=["job", "name", "rank", "version", "position"])
         ]
+
+
+class MetricPack(models.Model):
+    """A copy of some thousands of a job's metrics as arrays, which are read a hundred times as fast as the rows."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="+", db_index=False)
+    last_row = models.BigIntegerField()  # it holds the job's rows up to this id that no earlier pack has
+    counts = models.JSONField()  # [NAME, POINTS] for each name, in the order of the points
+    points = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="pack_once", fields=["job", "last_row"])]
