@@ -24,6 +24,7 @@ def web(listener: socket.socket, on_ready: Callable[[], None] = lambda: None) ->
         lifespan="off",
         log_config=None,
         access_log=False,
+        ws_per_message_deflate=False,  # or a message that was made once would be compressed for each open page
         timeout_graceful_shutdown=1,
         ssl_certfile=os.environ.get("CLOSERANKS_TLS_CERT"),
         ssl_keyfile=os.environ.get("CLOSERANKS_TLS_KEY"),

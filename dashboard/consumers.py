@@ -4,34 +4,28 @@ import asyncio
 import contextlib
 import io
 import logging
-import time
-from collections.abc import Callable, Collection
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import msgspec
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from django.contrib import auth
+from django.contrib.auth.models import User
 from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
-from django.db import connection
 from django.http import HttpRequest
 from django.urls import Resolver404, resolve
 
 from controlplane.services.errors import Refusal
-from dashboard import relay
-from dashboard.pacing import Allowance
-from dashboard.pages.parts import Page, Part
+from dashboard import feeds, logins
+from dashboard.pages.parts import Page
+from dashboard.threads import in_thread
 
-T = TypeVar("T")
-
-HEARTBEAT_S = 2
 LOGGED_OUT = 4401
 SERVER_ERROR = 1011
 
 logger = logging.getLogger(__name__)
-_encoder = msgspec.json.Encoder(enc_hook=str.__str__)  # templates give a subclass of str, which msgspec refuses
 
 
 class Wish(msgspec.Struct):
@@ -41,22 +35,7 @@ class Wish(msgspec.Struct):
     wish: msgspec.Raw
 
 
-async def _in_thread(work: Callable[[], T]) -> tuple[T, float]:
-    """Also gives the processor time that it took. No page waits for another's thread."""
-
-    def timed() -> tuple[T, float]:
-        began = time.thread_time()
-        try:
-            result = work()
-        finally:
-            connection.close()
-        return result, time.thread_time() - began
-
-    return await asyncio.to_thread(timed)
-
-
 def _is_logged_in(request: HttpRequest) -> bool:
-    # A fresh store, since a used one answers from memory.
     store = import_module(settings.SESSION_ENGINE).SessionStore
     request.session = store(request.COOKIES.get(settings.SESSION_COOKIE_NAME))
     request.user = auth.get_user(request)
@@ -74,11 +53,6 @@ def _admit(request: HttpRequest) -> Page | None:
     return None
 
 
-def _news_of(name: str, part: Part) -> str | None:
-    news = part.read()
-    return None if news is None else _encoder.encode({"part": name, "news": news}).decode()
-
-
 class PageConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
     channel_layer_alias = None  # the relay listens for all pages
 
@@ -91,63 +65,56 @@ class PageConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             if self._feeding is not None:
                 self._feeding.cancel()
 
+    async def dispatch(self, message: dict[str, Any]) -> None:
+        """Channels would first go to a thread to close old connections, of which this has none."""
+        await getattr(self, message["type"].replace(".", "_"))(message)
+
     async def connect(self) -> None:
         scheme = "https" if self.scope["scheme"] == "wss" else "http"
         self._request = ASGIRequest(self.scope | {"method": "GET", "scheme": scheme}, io.BytesIO())
-        page, _ = await _in_thread(lambda: _admit(self._request))
+        page, _ = await in_thread(lambda: _admit(self._request))
         if page is None:
             await self.close()
             return
-        self._page, self._stale = page, {name: asyncio.Event() for name in page.parts}
+        self._page, self._parts = page, dict(page.parts)
+        self._woken = {name: asyncio.Event() for name in page.parts}
         await self.accept()
         self._feeding = asyncio.create_task(self._feed())
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         with contextlib.suppress(msgspec.DecodeError, KeyError):
             asked = msgspec.json.decode(text_data or "", type=Wish)
-            self._page.parts[asked.part].ask(bytes(asked.wish))
-            self._stale[asked.part].set()
-
-    def _changed(self, jobs: Collection[int] | None) -> None:
-        if jobs is None or self._page.job is None or self._page.job in jobs:
-            for stale in self._stale.values():
-                stale.set()
+            self._parts[asked.part] = self._page.parts[asked.part].chosen(bytes(asked.wish))
+            self._woken[asked.part].set()
 
     async def _feed(self) -> None:
-        code = LOGGED_OUT
+        code, request = LOGGED_OUT, self._request
+        login = logins.login_of(request.session.session_key or "", cast(User, request.user))
         try:
-            with relay.listening(self._changed):
-                async with asyncio.TaskGroup() as group:
-                    followers = [group.create_task(self._follow(name)) for name in self._page.parts]
-                    await self._beat_while_logged_in()
-                    for follower in followers:
-                        follower.cancel()
+            async with asyncio.TaskGroup() as group:
+                followers = [group.create_task(self._follow(name)) for name in self._parts]
+                while await logins.lasts_a_beat(login):
+                    await self._say({"type": "websocket.send", "text": "{}"})
+                for follower in followers:
+                    follower.cancel()
         except Exception:
-            logger.exception("The page %s could not be kept up to date", self._request.path)
+            logger.exception("The page %s could not be kept up to date", request.path)
             code = SERVER_ERROR
         await self._say({"type": "websocket.close", "code": code})
 
-    async def _beat_while_logged_in(self) -> None:
-        while (await _in_thread(lambda: _is_logged_in(self._request)))[0]:
-            with contextlib.suppress(OSError):  # a page is most wanted when the disk is full
-                settings.HOME.activity.touch()
-            await self._say({"type": "websocket.send", "text": "{}"})
-            await asyncio.sleep(HEARTBEAT_S)
-
     async def _follow(self, name: str) -> None:
-        part, stale, allowance = self._page.parts[name], self._stale[name], Allowance()
-        first = True
+        page, woken = (self._request.get_full_path(), self._page.audience), self._woken[name]
         while True:
-            stale.clear()
-            text, cost_s = await _in_thread(lambda: _news_of(name, part))
-            if text is not None:
-                await self._say({"type": "websocket.send", "text": text})
-            # The first read takes in the job's whole history, and is the price of opening the page.
-            await asyncio.sleep(allowance.pause_s(time.monotonic(), 0 if first else cost_s))
-            first = False
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(part.reread_s):
-                    await stale.wait()
+            part, sent = self._parts[name], 0
+            with feeds.watching(page, name, part, self._page.job, woken) as feed:
+                # A wish waits for the answer to the one before, so a socket has one read under way for each part.
+                while not sent or part is self._parts[name]:
+                    if feed.version == sent:
+                        await woken.wait()
+                        woken.clear()
+                    else:
+                        text, sent = feed.message_after(sent), feed.version
+                        await self._say({"type": "websocket.send", "text": text})
 
     async def _say(self, message: dict[str, Any]) -> None:
         # The server raises one of these if the browser has just gone, and tells us so next.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-SHARE = 0.005  # of a core, for each part of a page
+SHARE = 0.01  # of a core, for each part of a page, however many people have it open
 SAVINGS_S = 10  # a part that has been quiet may spend this long's share at once, so that a fault shows without delay
 MERGE_S = 0.05
 LONGEST_PAUSE_S = 15  # or one long read, such as that of a job's final curves, would freeze its part for minutes

@@ -5,7 +5,7 @@ A socket therefore opens and works, on its timer, while Redis is down, and a pag
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import redis
 from channels.layers import get_channel_layer
@@ -14,7 +14,8 @@ from controlplane.services import live
 
 RETRY_S = 1
 
-Listener = Callable[[Collection[int] | None], None]  # takes the jobs that changed, or None if any may have
+Changes = Mapping[str, Collection[int]] | None  # the jobs that changed, by topic, or None if any may have
+Listener = Callable[[Changes], None]
 
 _listeners: set[Listener] = set()
 _task: asyncio.Task[None] | None = None
@@ -42,8 +43,8 @@ async def _relay() -> None:
         except (redis.RedisError, OSError):
             await layer.flush()
             await asyncio.sleep(RETRY_S)
-    jobs = None
+    changes: Changes = None
     while True:  # from here on, the layer reconnects by itself
         for listener in _listeners:
-            listener(jobs)
-        jobs = set((await layer.receive(channel))["jobs"])
+            listener(changes)
+        changes = {topic: set(jobs) for topic, jobs in (await layer.receive(channel))["jobs"].items()}

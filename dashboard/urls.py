@@ -6,7 +6,8 @@ from dashboard.pages import job, jobs
 urlpatterns = [
     path("", include("controlplane.api.urls")),
     # A route with a `build` is a live page, and a WebSocket too.
-    path("", views.show, {"build": jobs.build}, name="jobs"),
+    path("", views.show, {"build": jobs.build}, name="overview"),
+    path("jobs", views.show, {"build": jobs.build}, name="jobs"),
     path("jobs/<int:id>", views.show, {"build": job.build}, name="job"),
     path("login", views.login, name="login"),
     path("login/<str:token>", views.redeem, name="redeem"),

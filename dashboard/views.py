@@ -42,7 +42,7 @@ def show(request: HttpRequest, build: Callable[..., Page], **arguments: Any) -> 
     except Refusal as refusal:
         return render(request, "dashboard/refused.html", {"refusal": refusal}, status=refusal.status)
     parts = {name: part.render() for name, part in page.parts.items() if isinstance(part, Fragment)}
-    return render(request, f"dashboard/{page.template}.html", {**page.context, "parts": parts})
+    return render(request, f"dashboard/{page.template}.html", {**page.context, "parts": parts, "live": True})
 
 
 @_guarded

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import enum
 import threading
 import time
 from collections.abc import Iterable
@@ -12,16 +13,24 @@ from channels.layers import get_channel_layer
 GROUP = "changes"
 MERGE_S = 0.05  # a burst becomes one message, and no page competes with a recovery that is under way
 
-_changed: set[int] = set()
+
+class Topic(enum.StrEnum):
+    STATE = "state"  # of jobs, ranks, nodes and files
+    FAULT = "fault"  # one was recorded, or recovered from
+    LOG = "log"
+    METRICS = "metrics"
+
+
+_changed: dict[str, set[int]] = {}
 _news = threading.Condition()
 _sender: threading.Thread | None = None
 
 
-def announce(jobs: Iterable[int]) -> None:
-    """Sends `{"type": "changed", "jobs": [ID, ...]}` to the group. The id 0 stands for the nodes."""
+def announce(jobs: Iterable[int], topic: Topic = Topic.STATE) -> None:
+    """Sends `{"type": "changed", "jobs": {TOPIC: [ID, ...]}}` to the group. The id 0 stands for the nodes."""
     global _sender
     with _news:
-        _changed.update(jobs)
+        _changed.setdefault(topic.value, set()).update(jobs)
         _news.notify()
         if _sender is None:
             _sender = threading.Thread(target=_send, name="live", daemon=True)
@@ -35,7 +44,7 @@ def _send() -> None:
             _news.wait_for(lambda: _changed)
         time.sleep(MERGE_S)
         with _news:
-            message = {"type": "changed", "jobs": sorted(_changed)}
+            message = {"type": "changed", "jobs": {topic: list(jobs) for topic, jobs in _changed.items()}}
             _changed.clear()
         with contextlib.suppress(redis.RedisError, OSError):
             loop.run_until_complete(asyncio.wait_for(layer.group_send(GROUP, message), 3))

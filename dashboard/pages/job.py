@@ -35,7 +35,7 @@ def build(request: HttpRequest, id: int) -> Page:
         "metrics": Metrics(id),
         "log": Log(job),
     }
-    return Page("job", parts, {"job": job}, job=id)
+    return Page("job", parts, {"job": job}, job=id, audience=may_control)
 
 
 def _summary(id: int, may_control: bool) -> Context:

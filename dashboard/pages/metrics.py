@@ -8,6 +8,7 @@ from django.db.models import F, Max, QuerySet
 
 from closeranks.wording import counted
 from controlplane.models import Fault, Job, Metric
+from controlplane.services.live import Topic
 from dashboard.curves import MAX_CHARTS, Chart, Charts
 from dashboard.pages.parts import Part
 
@@ -19,6 +20,8 @@ MAX_FAULT_LINES = 50
 
 class Metrics(Part):
     """Reads the job's rows once, and from then on only the rows that are new."""
+
+    topics = (Topic.METRICS, Topic.STATE)
 
     def __init__(self, id: int) -> None:
         self._id = id
@@ -40,7 +43,7 @@ class Metrics(Part):
         if not changed and frame == self._sent:
             return None
         self._sent = frame
-        return frame | {"charts": [_draw(name, self._charts.by_name[name], origin) for name in sorted(changed)]}
+        return frame | {"charts": [_draw(name, self._charts.by_name[name], origin) for name in sorted(self._charts.by_name)]}
 
     def _take_rows(self, ended_at: datetime | None) -> set[str]:
         newest = Metric.objects.aggregate(id=Max("id"))["id"] or 0

@@ -4,6 +4,7 @@ import sys
 import textwrap
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from harness import write_script
 from playwright.sync_api import expect, sync_playwright
 
@@ -68,6 +69,22 @@ def new_page(browser, tolerated):
     for context in contexts:
         context.close()
     assert unexpected == []
+
+
+@pytest.fixture
+def check_usable():
+    """Fails on any of axe's violations, in light and in dark, and if the page is wider than a phone."""
+
+    def check(page):
+        size = page.viewport_size
+        for scheme, width in (("dark", 360), ("light", size["width"])):
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size(size | {"width": width})
+            found = Axe().run(page)
+            assert found.violations_count == 0, f"{page.url} in {scheme}: {found.generate_report()}"
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
+
+    return check
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def order(gate, statement):
         print(statement, file=file)
 
 
-def test_an_open_page_shows_two_faults_and_their_recoveries(cluster, new_page, submit_gated, gate):
+def test_an_open_page_shows_two_faults_and_their_recoveries(cluster, new_page, submit_gated, gate, check_usable):
     id = submit_gated(cluster, "-n", 4, "--kill", "1,1,0,0", "--kill", "0,2,0,0")
     page = new_page(cluster, f"/jobs/{id}")
     before = latest(cluster.level(id))
@@ -57,8 +57,7 @@ def test_an_open_page_shows_two_faults_and_their_recoveries(cluster, new_page, s
     with tarfile.open(checkpoint.value.path()) as archive:
         assert archive.getnames() == ["global.safetensors"]
 
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    check_usable(page)
 
 
 def test_the_buttons_kill_cancel_and_resume_for_those_who_may(cluster, new_page, submit_gated, gate):

@@ -1,26 +1,47 @@
-// A button with `data-post` posts to that route of the API. The outcome arrives over the socket like any change.
+// A button with `data-post` posts to that route of the API, with `data-body` as JSON, after `data-confirm`.
+// The outcome arrives over the socket like any change, and the answer as the button's event `answered`.
 
 const SHOWN_MS = 10_000;
+let timer;
 
-// Why it failed, or nothing.
-async function post(url) {
+// The API's answer. Throws an error that says why there is none.
+export async function call(url, { method = "GET", body, signal } = {}) {
   const headers = { "X-CSRFToken": document.querySelector("[name=csrfmiddlewaretoken]").value };
-  const response = await fetch(url, { method: "POST", headers }).catch(() => null);
-  if (!response) return "the control plane did not answer";
-  if (response.ok) return "";
-  return (await response.json().catch(() => null))?.detail ?? `the control plane answered ${response.status}`;
+  if (body) headers["Content-Type"] = "application/json";
+  const response = await fetch(url, { method, headers, body, signal }).catch(() => null);
+  if (!response) throw new Error("the control plane did not answer");
+  const answer = await response.json().catch(() => null);
+  if (!response.ok) throw new Error(answer?.detail ?? `the control plane answered ${response.status}`);
+  return answer;
+}
+
+function complain(why) {
+  const banner = document.getElementById("refusal");
+  banner.textContent = `That did not work: ${why}.`;
+  banner.hidden = !why;
+  clearTimeout(timer);
+  timer = setTimeout(() => (banner.hidden = true), SHOWN_MS);
 }
 
 export function enableButtons() {
-  const banner = document.getElementById("refusal");
-  let timer;
-  document.addEventListener("click", async (event) => {
-    const wish = event.target.closest("[data-post]")?.dataset;
-    if (!wish || (wish.confirm && !confirm(wish.confirm))) return;
-    const why = await post(wish.post);
-    banner.textContent = `That did not work: ${why}.`;
-    banner.hidden = !why;
-    clearTimeout(timer);
-    timer = setTimeout(() => (banner.hidden = true), SHOWN_MS);
+  document.addEventListener("click", async ({ target }) => {
+    const button = target.closest("[data-post]");
+    if (!button) return;
+    const { post, body, confirm: question } = button.dataset;
+    if (question && !confirm(question)) return;
+    try {
+      const detail = await call(post, { method: "POST", body });
+      complain("");
+      button.dispatchEvent(new CustomEvent("answered", { detail, bubbles: true }));
+    } catch (error) {
+      complain(error.message);
+    }
+  });
+  // A filter applies as soon as it is picked with the mouse. The keyboard walks through the choices, and uses Enter.
+  let byKeyboard = false;
+  document.addEventListener("keydown", () => (byKeyboard = true));
+  document.addEventListener("pointerdown", () => (byKeyboard = false));
+  document.addEventListener("change", ({ target }) => {
+    if (!byKeyboard && target.matches("form.filters select")) target.form.requestSubmit();
   });
 }

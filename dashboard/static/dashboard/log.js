@@ -13,20 +13,18 @@ function row([at, rank, attempt, stream, text]) {
 
 export class Log {
   constructor(root, ask) {
-    this.ask = ask;
     this.box = root.querySelector(".lines");
     this.note = root.querySelector(".note");
-    this.place = { rank: null, cursor: "" };
     this.held = [];
     this.box.addEventListener("scroll", () => this.held.length && this.isAtEnd() && this.append([], true, true));
     root.querySelector("input").addEventListener("input", ({ target }) => {
       if (!target.validity.valid) return;
-      this.place = { rank: target.value === "" ? null : target.valueAsNumber, cursor: "" };
+      this.last = null;
       this.held = [];
       this.box.replaceChildren();
       this.box.dataset.empty = "Loading.";
       this.note.hidden = true;
-      this.connected();
+      ask({ rank: target.value === "" ? null : target.valueAsNumber });
     });
   }
 
@@ -34,15 +32,14 @@ export class Log {
     return this.box.scrollHeight - this.box.scrollTop - this.box.clientHeight < 8;
   }
 
-  connected() {
-    this.ask(this.place);
-  }
-
-  show({ rank, start, cursor, skipped, lines }) {
-    const { box, place } = this;
-    if (rank !== place.rank || start !== place.cursor) return; // sent before the filter changed
-    place.cursor = cursor;
-    box.dataset.empty = rank === null ? "Nothing has been printed." : `No lines from rank ${rank}.`;
+  show({ lines: all, cut, more }) {
+    const { box } = this;
+    // The whole tail comes again after a lost connection, and what follows the last line that we have is new.
+    const known = more ? -1 : all.findLastIndex((line) => String(line) === this.last);
+    const lines = more ?? all.slice(known + 1);
+    const skipped = Boolean(cut) && known < 0;
+    if (lines.length) this.last = String(lines.at(-1));
+    box.dataset.empty = "Nothing has been printed.";
 
     const following = this.isAtEnd();
     const full = this.held.length || box.childElementCount + lines.length > 2 * KEPT;

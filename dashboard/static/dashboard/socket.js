@@ -21,8 +21,8 @@ async function isLoggedOut() {
   }
 }
 
-// Calls `onNews(part, news)` for each change. Returns `ask(part, wish)`, which does nothing while disconnected.
-export function connect(onNews, onOpen) {
+// Returns `send(message)`, which does nothing while disconnected.
+export function connect(onMessage, onOpen) {
   let socket;
   let watchdog;
   let failures = 0;
@@ -43,8 +43,8 @@ export function connect(onNews, onOpen) {
       // A socket that fails right after opening must not be retried at full speed.
       if (performance.now() - began > LONGEST_PAUSE_MS) failures = 0;
       expectBeat();
-      const { part, news } = JSON.parse(event.data);
-      if (part) onNews(part, news);
+      const message = JSON.parse(event.data);
+      if (message.part) onMessage(message);
     };
     socket.onclose = (event) => (event.code === LOGGED_OUT ? location.reload() : retry());
     expectBeat();
@@ -60,5 +60,5 @@ export function connect(onNews, onOpen) {
   }
 
   open();
-  return (part, wish) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify({ part, wish }));
+  return (message) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(message));
 }

@@ -1,3 +1,5 @@
+// For a page whose parts are all HTML.
+
 import { start } from "./page.js";
 
 start();
