@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import time
+from collections import OrderedDict
 from pathlib import Path
 
 import msgspec
@@ -35,6 +36,7 @@ BATCH_S = 0.05  # for news that nobody waits for, so that reporting it does not 
 SURVEY_S = 3
 LEAVE_S = 60
 CLOSED_SHOWN_S = 30
+REVISIONS_KEPT = 10_000
 ORDER_LIMIT = 64 << 20
 
 
@@ -53,7 +55,7 @@ class Supervisor:
             changed=self._changed,
         )
         self._jobs: dict[int, Job] = {}
-        self._revisions: dict[int, int] = {}
+        self._revisions: OrderedDict[int, int] = OrderedDict()  # of the latest jobs, to know a late order by
         self._brief_reports: dict[int, tuple[JobReport, float]] = {}  # of jobs that are gone, and until when
         self._seen: dict[Place, bool] = {}
         self._health: Health | None = None
@@ -160,14 +162,18 @@ class Supervisor:
             return
         if order.survey is not None:
             self.node.begin(self._survey(order.survey))
+        for id, revision in order.settled:
+            if id in self._brief_reports and self._brief_reports[id][0].revision == revision:
+                del self._brief_reports[id]
         for assignment in order.assignments:
-            if assignment.revision > self._revisions.get(assignment.job, -1) or (
-                assignment.closing
-                and assignment.revision == self._revisions[assignment.job]
-                and assignment.job not in self._jobs
-            ):
-                self._revisions[assignment.job] = assignment.revision
+            id, job = assignment.job, self._jobs.get(assignment.job)
+            known = job.assignment.revision if job else self._revisions.get(id, -1)
+            if assignment.revision > known or (assignment.closing and assignment.revision == known and not job):
+                self._revisions[id] = assignment.revision
+                self._revisions.move_to_end(id)
                 self._follow(assignment)
+        while len(self._revisions) > REVISIONS_KEPT:
+            self._revisions.popitem(last=False)
         self._changed(urgent=False)
 
     def _follow(self, assignment: Assignment) -> None:

@@ -154,6 +154,7 @@ class Order:
     boot: str  # of the supervisor that it is meant for
     assignments: list[Assignment]
     survey: list[Place] | None  # say from now on which of these you see
+    settled: list[tuple[int, int]]  # jobs, with revisions, whose closing has been heard and need not be repeated
 
 
 @dataclass

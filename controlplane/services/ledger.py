@@ -1,4 +1,4 @@
-"""One job's rows during a step of the reconciler: what the decisions see of them, and writing what they decide."""
+"""One job's rows in the reconciler: what the decisions see of them, and writing what they decide."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, singledispatchmethod
@@ -12,11 +12,11 @@ from closeranks.messages.job import Place
 from closeranks.messages.node import AttemptReport, JobReport, Phase
 from closeranks.wording import counted, duration_text, name_ranks
 from controlplane.core import faults, steps, submission
-from controlplane.core.terms import Action, FaultKind, FaultView, JobState, JobView, Seat
+from controlplane.core.terms import ACTIVE_STATES, Action, FaultKind, FaultView, JobState, JobView, Seat
 from controlplane.models import Assignment, Attempt, Event, Fault, Job, Node, Rank
 from controlplane.services import checkpoints, views
 from controlplane.services.fleet import Fleet
-from controlplane.services.rows import write
+from controlplane.services.rows import insert, save, write
 from controlplane.services.views import moment
 
 _TIMES = (
@@ -38,6 +38,7 @@ class Ledger:
         self.job, self.fleet, self._now = job, fleet, now
         self.program, self._policy = views.program_of(job), views.policy_of(job)
         self.changed = False
+        self.was_active = job.state in ACTIVE_STATES
         launched = job.started_at is not None
         self._ranks = list(job.ranks.select_related("attempt").order_by("number")) if launched else []
         self.assignments = {it.node_id: it for it in job.assignments.all()} if launched else {}
@@ -45,6 +46,26 @@ class Ledger:
             detected_at__gte=job.refilled_at, kind__in=faults.SPEND_RETRIES
         )
         self._faults = list(job.faults.filter(pending).defer("traceback").order_by("id")) if launched else []
+
+    def begin(self, now: float) -> None:
+        """Before a step of the reconciler uses it."""
+        self._now, self.changed = now, False
+
+    @property
+    def is_new(self) -> bool:
+        return not self._ranks and self.job.state == JobState.QUEUED
+
+    @cached_property
+    def kind(self) -> bytes:
+        """Equal for new jobs that the queue cannot tell apart."""
+        program = self.program
+        places = submission.needs(program), program.python, program.directory
+        return msgspec.json.encode((self.job.owner_id, self.job.policy, places))
+
+    @property
+    def uses_redis(self) -> bool:
+        """A rank without peers has no use for it."""
+        return len(self._ranks) > 1
 
     @property
     def ranks(self) -> list[Rank]:
@@ -95,7 +116,7 @@ class Ledger:
         vars(self).pop("view", None)
 
     def _tell(self, kind: Event.Kind, text: str, fault: Fault | None = None) -> None:
-        Event.objects.create(job=self.job, kind=kind, text=text, fault=fault, at=moment(self._now))
+        insert(Event(job_id=self.job.id, kind=kind, text=text, fault_id=fault and fault.id, at=moment(self._now)))
 
     # What nodes report
 
@@ -185,7 +206,7 @@ class Ledger:
         attempts = [rank.attempt for rank in ranks if rank.attempt and rank.attempt.authorised]
         for attempt in attempts:
             attempt.authorised = False
-        Attempt.objects.filter(id__in=[attempt.id for attempt in attempts]).update(authorised=False)
+        save(attempts, "authorised")
 
     @_apply.register
     def _write_off(self, step: steps.WriteOff) -> None:
@@ -216,7 +237,7 @@ class Ledger:
         rank = self._ranks[step.rank]
         write(rank, **self._seat_fields(step.seat))
         attempt = self._next_attempt(rank, newcomer=True)
-        attempt.save()
+        insert(attempt)
         write(rank, attempt=attempt)
         self._assign(rank.node_id)
         fault = next((it for it in reversed(self._faults) if step.rank in it.ranks), None)
@@ -238,7 +259,7 @@ class Ledger:
     def _next_attempt(self, rank: Rank, newcomer: bool) -> Attempt:
         before = rank.attempt
         return Attempt(
-            rank=rank,
+            rank_id=rank.id,
             number=before.number + 1 if before else 0,
             generation=self.job.generation,
             node_id=rank.node_id,
@@ -250,14 +271,15 @@ class Ledger:
 
     def _assign(self, node_id: int) -> None:
         if node_id not in self.assignments:
-            self.assignments[node_id] = Assignment.objects.create(job=self.job, node_id=node_id)
+            self.assignments[node_id] = Assignment(job_id=self.job.id, node_id=node_id)
+            insert(self.assignments[node_id])
         write(self.assignments[node_id], closed=False)
 
     @_apply.register
     def _unseat(self, step: steps.Unseat) -> None:
         for number in step.ranks:
             self._ranks[number].seated = False
-        self.job.ranks.filter(number__in=step.ranks).update(seated=False)
+        save([self._ranks[number] for number in step.ranks], "seated")
 
     @_apply.register
     def _launch(self, step: steps.Launch) -> None:
@@ -277,14 +299,16 @@ class Ledger:
         )
         for rank, seat in zip(self._ranks, step.seats, strict=False):
             write(rank, **self._seat_fields(seat))
-        self._ranks += Rank.objects.bulk_create(
-            Rank(job=job, number=number, threads=step.threads[number], **self._seat_fields(step.seats[number]))
+        added = [
+            Rank(job_id=job.id, number=number, threads=step.threads[number], **self._seat_fields(step.seats[number]))
             for number in range(len(self._ranks), job.size)
-        )
-        attempts = Attempt.objects.bulk_create(self._next_attempt(rank, newcomer=False) for rank in self.ranks)
+        ]
+        insert(*added)
+        self._ranks += added
+        insert(*(attempts := [self._next_attempt(rank, newcomer=False) for rank in self.ranks]))
         for rank, attempt in zip(self.ranks, attempts, strict=True):
             rank.attempt = attempt
-        Rank.objects.bulk_update(self.ranks, ["attempt"], batch_size=200)
+        save(self.ranks, "attempt")
         nodes = sorted({rank.node_id for rank in self.ranks})
         for node_id in nodes:
             self._assign(node_id)
@@ -339,7 +363,8 @@ class Ledger:
             nodes = ", ".join(sorted(view.unclosed_nodes))
             self._tell(Event.Kind.NOTICE, f"Whatever logs and files are still on {nodes} are missing until it is back.")
         write(job, state=job.outcome, waiting_for="", ended_at=moment(self._now))
-        checkpoints.prune(job, ended=True)
+        if job.version or job.state != JobState.SUCCEEDED:  # or else it is sure to have none
+            checkpoints.prune(job, ended=True)
         self._tell(Event.Kind.ENDED, f"Job {job.id} {job.state}. {job.reason}")
 
     @_apply.register

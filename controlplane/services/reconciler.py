@@ -19,6 +19,7 @@ from closeranks.messages.node import ORDER_TASK, ORDERS_KEY, REPORTS_KEY, Assign
 from controlplane.core.terms import ACTIVE_STATES, NodeState
 from controlplane.models import Cluster, Job, Node
 from controlplane.services import bus, live, nodes
+from controlplane.services.books import Books
 from controlplane.services.fleet import LOST_AFTER_S, Fleet, Heard
 from controlplane.services.reconciling import Deposed, Effects, News, Step
 from controlplane.services.webhook import Webhook
@@ -67,6 +68,7 @@ class Reconciler:
             Cluster.objects.update(term=F("term") + 1)
             term = Cluster.objects.get().term
         self._fleet = fleet = Fleet(time.time())
+        books = Books(fleet)
         self._cursors: dict[str, Any] = {bus.key("wake"): self._newest_id(bus.key("wake"))}
         self._last_reports: dict[int, bytes] = {}
         self._places: dict[Place, None] = {}  # oldest first
@@ -87,7 +89,7 @@ class Reconciler:
                 renew_at = now + RENEW_S
             news.sweep = now >= sweep_at
             if news != News() or now >= fleet.next_deadline():
-                effects = Step(fleet, term, now).run(news)
+                effects = Step(fleet, books, term, now).run(news)
                 self._carry_out(effects)
                 if news.sweep:
                     sweep_at = now + (SWEEP_S if effects.busy else IDLE_SWEEP_S)
@@ -102,7 +104,8 @@ class Reconciler:
         for node in nodes.admitted():
             nodes.admit(pipeline, node)
             wanted.add(bus.user("node", node.id))
-        for id in Job.objects.filter(state__in=ACTIVE_STATES).exclude(started_at=None).values_list("id", flat=True):
+        gangs = Job.objects.filter(state__in=ACTIVE_STATES, size__gt=1).exclude(started_at=None)
+        for id in gangs.values_list("id", flat=True):
             bus.admit(pipeline, "job", id)
             wanted.add(bus.user("job", id))
         pipeline.execute()
@@ -146,7 +149,7 @@ class Reconciler:
         news.reports[id] = Heard(report, skew_s if abs(skew_s - before) > SKEW_TOLERATED_S else before)
 
     def _carry_out(self, effects: Effects) -> None:
-        for job in effects.launched:
+        for job in effects.admitted:
             bus.admit(self._redis, "job", job)
         surveys = self._surveys(effects.wanted_places) if effects.wanted_places else {}
 
@@ -155,7 +158,7 @@ class Reconciler:
 
         for id in sorted(effects.orders.keys() | surveys.keys(), key=starts_nothing):
             self._send(self._fleet.rows[id], effects.orders[id], surveys.get(id))
-        for job in effects.ended:
+        for job in effects.expelled:
             bus.expel("job", job)
         if effects.changed:
             live.announce(effects.changed)
@@ -177,7 +180,9 @@ class Reconciler:
 
     def _send(self, node: Node, assignments: Iterable[Assignment], survey: list[Place] | None) -> None:
         if node.state == NodeState.ONLINE:  # any other is told when it is back, so its queue cannot grow
-            order = msgspec.json.encode(Order(node.boot, list(assignments), survey)).decode()
+            heard = self._fleet.heard.get(node.id)
+            settled = [(it.job, it.revision) for it in heard.report.jobs if it.closed] if heard else []
+            order = msgspec.json.encode(Order(node.boot, list(assignments), survey, settled)).decode()
             # Straight onto the node's list. Its worker has declared that under its own key prefix.
             queue = kombu.Queue(bus.prefix("node", node.id) + ORDERS_KEY, no_declare=True)
             self._celery.send_task(

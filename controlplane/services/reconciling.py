@@ -2,9 +2,10 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connection, transaction
 from django.db.models import Q
 
 from closeranks.messages.job import Place
@@ -15,12 +16,12 @@ from controlplane.core.steps import Blame, Conclude, Launch
 from controlplane.core.terms import ACTIVE_STATES, Drain, JobState, NodeState
 from controlplane.models import Cluster, Job, Rank
 from controlplane.services import assignments
+from controlplane.services.books import Books
 from controlplane.services.fleet import Fleet, Heard
 from controlplane.services.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
-QUEUE_DEPTH = 1000  # waiting jobs looked at in one pass, by priority and age
 MOST_ROUNDS = 100_000
 
 
@@ -39,7 +40,8 @@ class News:
 @dataclass
 class Effects:
     orders: dict[int, list[Assignment]] = field(default_factory=lambda: defaultdict(list))
-    launched: list[int] = field(default_factory=list)
+    admitted: list[int] = field(default_factory=list)  # jobs that get a user in Redis
+    expelled: list[int] = field(default_factory=list)  # and those that lose it
     ended: list[int] = field(default_factory=list)
     changed: set[int] = field(default_factory=set)
     wanted_places: set[Place] | None = None
@@ -47,17 +49,15 @@ class Effects:
 
 
 class Step:
-    def __init__(self, fleet: Fleet, term: int, now: float) -> None:
-        self._fleet, self._term, self._now = fleet, term, now
-        self._ledgers: dict[int, Ledger] = {}
-        self._was_active: set[int] = set()
+    def __init__(self, fleet: Fleet, books: Books, term: int, now: float) -> None:
+        self._fleet, self._books, self._term, self._now = fleet, books, term, now
+        self._ledgers: dict[int, Ledger] = {}  # those that this step has to do with
         self._effects = Effects()
 
     @transaction.atomic
     def run(self, news: News) -> Effects:
-        fleet, now, effects = self._fleet, self._now, self._effects
-        if Cluster.objects.select_for_update().values_list("term", flat=True).get() != self._term:
-            raise Deposed
+        fleet, books, now, effects = self._fleet, self._books, self._now, self._effects
+        self._hold_term()
         if (
             news.reload_nodes
             or news.sweep
@@ -69,26 +69,29 @@ class Step:
         fleet.find_new_conditions(now)
         nodes_changed, fleet.changed = fleet.changed, set()
 
-        wanted = Q(id__in=news.jobs | observations.keys())
-        self._load_assigned(nodes_changed)
-        if news.sweep:
-            wanted |= Q(state__in=ACTIVE_STATES) & ~Q(state=JobState.QUEUED, started_at=None)
-            wanted |= Q(state=JobState.QUEUED, cancel_requested=True)
-            self._load(Q(resume_requested=True))
-            self._load_assigned({id for id, node in fleet.rows.items() if node.state == NodeState.ONLINE})
-        self._load(wanted)
+        self._read(news, nodes_changed)
+        self._take(books.get(observations.keys() - self._ledgers.keys(), now))
         seats_changed = False
         for ledger in list(self._ledgers.values()):
             held = sum(rank.seated for rank in ledger.ranks)
             self._guarded(ledger, observations.get(ledger.job.id, []))
             seats_changed |= held != sum(rank.seated for rank in ledger.ranks) or self._wants_seats(ledger)
         if seats_changed or nodes_changed or news.sweep or self._ledgers.keys() & self._evacuating():
-            self._schedule()
+            self._schedule(everyone=news.sweep or bool(nodes_changed))
 
         for ledger in self._ledgers.values():
             self._conclude(ledger, resend=news.sweep, returned=nodes_changed)
+        books.close_ended(self._ledgers.values())
         effects.changed |= {0} if nodes_changed else set()
         return effects
+
+    def _hold_term(self) -> None:
+        """The row stays locked until the commit, so a successor waits for this step and sees all of it."""
+        with connection.cursor() as cursor:
+            lock = " FOR UPDATE" * connection.features.has_select_for_update
+            cursor.execute(f"SELECT term FROM {Cluster._meta.db_table}{lock}")
+            if cursor.fetchone()[0] != self._term:
+                raise Deposed
 
     def _hear(self, reports: dict[int, Heard]) -> dict[int, list[tuple[int, JobReport]]]:
         observations = defaultdict(list)
@@ -103,19 +106,38 @@ class Step:
                     observations[report.job].append((node_id, report))
         return observations
 
-    def _load(self, wanted: Q) -> None:
-        for job in Job.objects.filter(wanted).exclude(id__in=self._ledgers):
-            self._ledgers[job.id] = Ledger(job, self._fleet, self._now)
-            if job.state in ACTIVE_STATES:
-                self._was_active.add(job.id)
-
-    def _load_assigned(self, nodes: set[int]) -> None:
+    def _read(self, news: News, nodes_changed: set[int]) -> None:
+        """Whatever may differ from the books."""
+        books, now, nodes = self._books, self._now, set(nodes_changed)
+        if news.sweep:
+            books.read_queue(now)
+            nodes |= {id for id, node in self._fleet.rows.items() if node.state == NodeState.ONLINE}
+        ids = news.jobs - {0}
         if nodes:
-            self._load(Q(id__in=models.Assignment.objects.filter(closed=False, node__in=nodes).values("job")))
+            ids |= set(models.Assignment.objects.filter(closed=False, node__in=nodes).values_list("job", flat=True))
+        if news.sweep:
+            stirring = ~Q(state=JobState.QUEUED, started_at=None) | Q(cancel_requested=True)
+            for wanted in (Q(state__in=ACTIVE_STATES) & stirring, Q(resume_requested=True)):  # each has its index
+                ids |= set(Job.objects.filter(wanted).values_list("id", flat=True))
+        if ids:
+            self._take(books.read(Q(id__in=ids), now))
+
+    def admit(self, jobs: Iterable[Job]) -> None:
+        """Take in jobs that were made, or whose wishes were changed, within this step."""
+        self._take(self._books.add(jobs, self._now))
+
+    def _take(self, ledgers: Iterable[Ledger]) -> None:
+        for ledger in ledgers:
+            if self._ledgers.get(ledger.job.id) is not ledger:
+                ledger.begin(self._now)
+                ledger.changed = ledger.job.id in self._ledgers and self._ledgers[ledger.job.id].changed
+                self._ledgers[ledger.job.id] = ledger
 
     def _guarded(self, ledger: Ledger, observations: list[tuple[int, JobReport]]) -> None:
         """A job that raises is left as it was, and cannot jam the others. The next sweep tries it again."""
         try:
+            if not observations and not lifecycle.advance(ledger.view, self._fleet.views, self._now):
+                return
             with transaction.atomic():
                 for node_id, report in observations:
                     ledger.observe(self._fleet.rows[node_id], report, self._fleet.heard[node_id].skew_s)
@@ -124,7 +146,7 @@ class Step:
             raise
         except Exception:
             log.exception("Cannot reconcile job %s", ledger.job.id)
-            self._ledgers[ledger.job.id] = Ledger(Job.objects.get(id=ledger.job.id), self._fleet, self._now)
+            self._take(self._books.read(Q(id=ledger.job.id), self._now))
 
     def _advance(self, ledger: Ledger) -> None:
         for _ in range(MOST_ROUNDS):
@@ -146,20 +168,22 @@ class Step:
         ]
         return set(Rank.objects.filter(node__in=ailing, seated=True).values_list("job", flat=True)) if ailing else set()
 
-    def _schedule(self) -> None:
-        queued = (
-            Job.objects.filter(state=JobState.QUEUED).order_by("-policy__priority", "id").values("id")[:QUEUE_DEPTH]
-        )
-        self._load(Q(state__in=set(ACTIVE_STATES) - {JobState.QUEUED}) | Q(id__in=queued))
-        for _ in range(3):  # a step of the queue can free seats at once, as when a job shrinks
-            jobs = [it.view for _, it in sorted(self._ledgers.items()) if it.job.state in ACTIVE_STATES]
+    def _schedule(self, everyone: bool) -> None:
+        """Only with `everyone` do those deep in the queue have their reasons brought up to date."""
+        books = self._books
+        for _ in range(4):  # a step of the queue can free seats at once, as when a job shrinks
+            ledgers, last = books.contenders(self._now, books.ledgers if everyone else self._ledgers)
+            jobs = [it.view for it in ledgers]
             plan = queue.schedule(jobs, self._fleet.views, self._now)
+            self._take(books.get(plan.keys() - self._ledgers.keys(), self._now))
             for id, steps in plan.items():
                 self._ledgers[id].apply(steps)
                 self._guarded(self._ledgers[id], [])
-                if any(isinstance(step, Launch) for step in steps):
-                    self._effects.launched.append(id)
-            if not any(isinstance(step, Blame | Conclude) for steps in plan.values() for step in steps):
+                if self._ledgers[id].uses_redis and any(isinstance(step, Launch) for step in steps):
+                    self._effects.admitted.append(id)
+            if any(not self._ledgers[id].is_new for id in last & plan.keys()):  # jobs that crowd a node, say
+                everyone = True
+            elif not any(isinstance(step, Blame | Conclude) for steps in plan.values() for step in steps):
                 break
         self._effects.busy = bool(jobs)
         self._effects.wanted_places = {
@@ -170,8 +194,10 @@ class Step:
         job, effects = ledger.job, self._effects
         if ledger.changed:
             effects.changed.add(job.id)
-        if job.id in self._was_active and job.state not in ACTIVE_STATES:
+        if ledger.was_active and job.state not in ACTIVE_STATES:
             effects.ended.append(job.id)
+            effects.expelled += [job.id] * ledger.uses_redis
+        ledger.was_active = job.state in ACTIVE_STATES
         if not (ledger.changed or resend or returned):
             return
         for node_id, (assignment, new) in assignments.revise(ledger).items():

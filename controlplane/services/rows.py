@@ -1,6 +1,13 @@
+"""Writing rows through statements that are built once. The ORM takes ten times as long to build one as to run it."""
+
+import functools
+from collections.abc import Sequence
 from typing import Any
 
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Model
+
+ROWS_PER_INSERT = 200
 
 
 def write(row: Model, **fields: Any) -> bool:
@@ -9,5 +16,44 @@ def write(row: Model, **fields: Any) -> bool:
     for name, value in changed.items():
         setattr(row, name, value)
     if changed:
-        row.save(update_fields=changed)
+        save([row], *changed)
     return bool(changed)
+
+
+def save(rows: Sequence[Model], *names: str) -> None:
+    """Store these fields of rows of one model."""
+    if rows:
+        database = connections[DEFAULT_DB_ALIAS]
+        statement, fields = _update(type(rows[0]), names)
+        with database.cursor() as cursor:
+            cursor.executemany(statement, [[*_values(row, fields, database), row.pk] for row in rows])
+
+
+def insert(*rows: Model) -> None:
+    """Store new rows of one model, and give them their ids."""
+    database = connections[DEFAULT_DB_ALIAS]
+    for start in range(0, len(rows), ROWS_PER_INSERT):
+        batch = rows[start : start + ROWS_PER_INSERT]
+        statement, fields = _insert(type(rows[0]), len(batch))
+        with database.cursor() as cursor:
+            cursor.execute(statement, [value for row in batch for value in _values(row, fields, database)])
+            for row, (id,) in zip(batch, sorted(cursor.fetchall()), strict=True):  # RETURNING promises no order
+                row.pk, row._state.adding, row._state.db = id, False, DEFAULT_DB_ALIAS
+
+
+def _values(row: Model, fields: Sequence[Any], database: Any) -> list[Any]:
+    return [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
+
+
+@functools.cache
+def _update(model: type[Model], names: tuple[str, ...]) -> tuple[str, list[Any]]:
+    fields: list[Any] = [model._meta.get_field(name) for name in names]
+    settings = ", ".join(f'"{field.column}" = %s' for field in fields)
+    return f'UPDATE "{model._meta.db_table}" SET {settings} WHERE "id" = %s', fields
+
+
+@functools.cache
+def _insert(model: type[Model], count: int) -> tuple[str, list[Any]]:
+    fields = [field for field in model._meta.concrete_fields if not (field.primary_key or field.generated)]
+    columns, row = ", ".join(f'"{field.column}"' for field in fields), f"({', '.join(['%s'] * len(fields))})"
+    return f'INSERT INTO "{model._meta.db_table}" ({columns}) VALUES {", ".join([row] * count)} RETURNING "id"', fields
