@@ -19,6 +19,7 @@ from closeranks import tls
 from closeranks.client import Client, Refused, Unreachable
 from closeranks.errors import Error
 from closeranks.messages.node import REPORTS_KEY, JoinRequest, Welcome
+from workers.load import Gauge
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -113,7 +114,7 @@ class Uplink:
             self._news.wait_for(lambda: not self._report, timeout_s)
 
     def _send_reports(self) -> None:
-        url, connection = "", redis.Redis()
+        url, connection, gauge = "", redis.Redis(), Gauge()
         while True:
             with self._news:
                 report = self._news.wait_for(lambda: self._report)
@@ -124,6 +125,7 @@ class Uplink:
             try:
                 fields: Any = {"report": report, "sent_at": time.time()}
                 connection.xadd(welcome.key_prefix + REPORTS_KEY, fields, maxlen=1, approximate=False)
+                gauge.send_if_due(connection, welcome.key_prefix)
             except redis.RedisError as error:
                 if not self.failing:
                     log.warning("Cannot report to Redis, and will keep trying: %s", error)

@@ -9,7 +9,7 @@ from closeranks.messages.node import NodeReport, Phase
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, FaultKind, FaultView, NodeState, NodeView
 from controlplane.models import Attempt, Condition, Event, Fault, Job, Node, Rank
-from controlplane.services import nodes, views
+from controlplane.services import live, nodes, views
 from controlplane.services.rows import write
 from controlplane.services.views import moment
 
@@ -166,4 +166,5 @@ class Fleet:
             detected_at=moment(now),
         )
         Event.objects.create(job=job, fault=fault, kind=Event.Kind.FAULT, text=faults.story(seen), at=moment(now))
+        live.announce_fault(fault.job_id)
         return fault

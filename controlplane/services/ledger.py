@@ -14,7 +14,7 @@ from closeranks.wording import counted, duration_text, name_ranks
 from controlplane.core import faults, steps, submission
 from controlplane.core.terms import ACTIVE_STATES, Action, FaultKind, FaultView, JobState, JobView, Seat
 from controlplane.models import Assignment, Attempt, Event, Fault, Job, Node, Rank
-from controlplane.services import checkpoints, views
+from controlplane.services import checkpoints, live, views
 from controlplane.services.fleet import Fleet
 from controlplane.services.rows import insert, save, write
 from controlplane.services.views import moment
@@ -328,6 +328,7 @@ class Ledger:
         who = name_ranks(fault.ranks).capitalize() if fault.action == Action.REPLACE else "The gang"
         did = "went on" if self.job.uses_library or fault.action == Action.WAIT else "was started again"
         self._tell(Event.Kind.RECOVERED, f"{who} {did} after {duration_text(fault.recover_s or 0)}.", fault)
+        live.announce_fault(self.job.id)
 
     @_apply.register
     def _release(self, step: steps.Release) -> None:

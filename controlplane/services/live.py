@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import redis
 from channels.layers import get_channel_layer
+from django.db import transaction
 
 GROUP = "changes"
 MERGE_S = 0.05  # a burst becomes one message, and no page competes with a recovery that is under way
@@ -35,6 +36,11 @@ def announce(jobs: Iterable[int], topic: Topic = Topic.STATE) -> None:
         if _sender is None:
             _sender = threading.Thread(target=_send, name="live", daemon=True)
             _sender.start()
+
+
+def announce_fault(job: int | None) -> None:
+    """Once the transaction that records it has been committed."""
+    transaction.on_commit(lambda: announce([job or 0], Topic.FAULT))
 
 
 def _send() -> None:
