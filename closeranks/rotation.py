@@ -1,0 +1,169 @@
+"""Model rotation: blocks of a model move from rank to rank. docs/rotation.md is the manual."""
+
+from __future__ import annotations
+
+import operator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from closeranks import api
+from closeranks.errors import Error
+from closeranks.results import Array
+from closeranks.rotation_table import Row
+from closeranks.trees import pack
+
+FORMAT = 1
+SLICES_PER_BLOCK = 2
+TABLE_LIMIT = 10**7  # numbers
+NUMBERS_PER_REPORT = 8192
+# What a rank has sent stays in its record until the next checkpoint, which comes once that is the largest of: so many
+# blocks, so many bytes, and the size of the state that the checkpoint must copy.
+KEPT_BLOCKS, KEPT_SIZE = 3, 16 << 20
+
+
+@dataclass
+class Visit:
+    """One slice's stay on this rank. Change `data` in place, or assign to it."""
+
+    epoch: int
+    step: int
+    slice: int
+    data: Any
+
+
+def draw_table(ranks: int, epochs: int, seed: int) -> Array:
+    """A `Row` for each epoch. A longer table from the same seed begins with the shorter one."""
+    keys = np.random.default_rng(seed).random((epochs, 2 * ranks - 1))
+    keys[:1, :ranks] = np.arange(ranks)
+    homes, shifts = keys[:, :ranks].argsort(kind="stable"), keys[:, ranks:].argsort(kind="stable") + 1
+    return np.hstack([homes, shifts]).astype(np.min_scalar_type(ranks))
+
+
+class Rotator:
+    """Takes each slice of a model to each rank once an epoch. It stands in for `load_checkpoint` and `checkpoint`.
+
+    With n ranks there are 2n slices. On a fresh job `new_slice(number)` makes each, on the rank where it starts.
+    `state` (equal on all ranks) and `local` (this rank's own) are the program's to set, and go into each checkpoint.
+    """
+
+    def __init__(self, new_slice: Callable[[int], Any], *, epochs: int, seed: int = 0) -> None:
+        self._rank, self._ranks = api.rank(), api.world_size()
+        most_epochs = TABLE_LIMIT // (2 * self._ranks - 1)
+        if not 0 <= operator.index(epochs) <= most_epochs:
+            raise ValueError(f"epochs={epochs} is out of range: {self._ranks} ranks can rotate for 0 to {most_epochs:,}")
+        if api.version():
+            raise Error("a program has one Rotator, which takes the place of load_checkpoint() and checkpoint()")
+        self._table: Array = api.broadcast(draw_table(self._ranks, epochs, seed) if self._rank == 0 else None)
+        self._arriving: list[Future[Any] | None] = [None] * SLICES_PER_BLOCK
+        self._last_row: tuple[int, Row] | None = None
+        self._has_run = False
+
+        self._version, shared, own = api.load_checkpoint()
+        self.fresh: bool = self._version == 0
+        self.state: Any = None
+        self.local: Any = None
+        if self.fresh:
+            if self._rank == 0:
+                self._report_table()
+            self._steps_done = self._steps_per_checkpoint = 0
+            self._numbers = [SLICES_PER_BLOCK * self._rank + half for half in range(SLICES_PER_BLOCK)]
+            self._slices = [new_slice(number) for number in self._numbers]
+        elif type(shared) is dict and shared.get("rotation") == FORMAT:
+            self._steps_done, self._steps_per_checkpoint = shared["steps_done"], shared["steps_per_checkpoint"]
+            self.state, self.local = shared["state"], own["local"]
+            self._numbers, self._slices = list(own["slices"]), list(own["slices"].values())
+        else:
+            raise Error(f"the checkpoint of version {self._version} was not made by this release's Rotator")
+
+    def run(self, train: Callable[[Visit], object]) -> Iterator[int]:
+        """Call `train` for each slice that comes by, and yield each epoch's number when all ranks have finished it."""
+        if self._has_run:
+            raise Error("a Rotator runs once: give it all the epochs, and tell them apart by visit.epoch")
+        self._has_run = True
+        if self.fresh:
+            self._choose_checkpoint_interval()
+        began = time.perf_counter()
+        while self._steps_done < len(self._table) * self._ranks:
+            epoch, step = divmod(self._steps_done, self._ranks)
+            block = self._row(epoch).block(self._rank, step)
+            compute_s = sum(self._visit(epoch, step, half, train) for half in range(SLICES_PER_BLOCK))
+            self._steps_done += 1
+            ends_epoch = step == self._ranks - 1
+            if ends_epoch:
+                self._choose_checkpoint_interval()
+            # Before the checkpoint, since a replacement would not come back to report it.
+            wait_s = time.perf_counter() - began - compute_s
+            api.session().report("step", [epoch, step, block, round(compute_s, 6), round(wait_s, 6)])
+            if ends_epoch:
+                yield epoch
+            began = time.perf_counter()
+            if ends_epoch or (step + 1) % self._steps_per_checkpoint == 0:
+                self._checkpoint()
+
+    def held(self) -> dict[int, Any]:
+        """The two slices that are on this rank, by number."""
+        return {self._numbers[half]: self._receive(half) for half in range(SLICES_PER_BLOCK)}
+
+    def collect(self, root: int = 0) -> Iterator[tuple[int, Any]]:
+        """Bring the root every slice with its number, a block at a time. All ranks iterate; the others get nothing."""
+        for sender in range(self._ranks):
+            parcels: list[Any] = [None] * self._ranks
+            parcels[root] = self.held() if sender == self._rank else None
+            yield from (api.alltoall(parcels)[sender] or {}).items()
+
+    def _visit(self, epoch: int, step: int, half: int, train: Callable[[Visit], object]) -> float:
+        """A slice leaves only as the next one's visit begins, so no checkpoint has to wait for its journey."""
+        if half or self._steps_done:
+            self._send_on(1 - half, self._steps_done + half)
+        visit = Visit(epoch, step, self._numbers[half], self._receive(half))
+        began = time.perf_counter()
+        train(visit)
+        self._slices[half] = visit.data
+        return time.perf_counter() - began
+
+    def _send_on(self, half: int, steps_done: int) -> None:
+        """Start a slice towards the rank that trains it after so many steps."""
+        epoch, step = divmod(steps_done, self._ranks)
+        if epoch == len(self._table) or self._ranks == 1:
+            return
+        row = self._row(epoch)
+        to = row.holder(self._numbers[half] // SLICES_PER_BLOCK, step)
+        self._numbers[half] = SLICES_PER_BLOCK * row.block(self._rank, step) + half
+        self._arriving[half] = api.start(api.rotate, self._slices[half], to=to)
+
+    def _receive(self, half: int) -> Any:
+        if (arriving := self._arriving[half]) is not None:
+            self._slices[half], self._arriving[half] = arriving.result(), None
+        return self._slices[half]
+
+    def _row(self, epoch: int) -> Row:
+        if self._last_row is None or self._last_row[0] != epoch:
+            self._last_row = epoch, Row(self._table[epoch].tolist())
+        return self._last_row[1]
+
+    def _choose_checkpoint_interval(self) -> None:
+        record = api.session().gang.member.record
+        sizes = np.array([pack(self.held())[0], pack((self.state, self.local))[0], record.setup_size])
+        block_size, state_size, setup_size = api.allreduce(sizes, op="max").tolist()
+        kept_size = min(max(KEPT_BLOCKS * block_size, KEPT_SIZE, state_size), (record.budget - setup_size) // 2)
+        self._steps_per_checkpoint = max(1, kept_size // block_size)
+
+    def _checkpoint(self) -> None:
+        if api.version() != self._version:
+            raise Error("the Rotator makes the checkpoints: put what must be kept in its `state` and `local`")
+        position = {"steps_done": self._steps_done, "steps_per_checkpoint": self._steps_per_checkpoint}
+        api.checkpoint(
+            {"rotation": FORMAT, **position, "state": self.state}, {"slices": self.held(), "local": self.local}
+        )
+        self._version += 1
+
+    def _report_table(self) -> None:
+        epochs, width = self._table.shape
+        stride = max(1, NUMBERS_PER_REPORT // width)
+        for first in range(0, epochs, stride):
+            api.session().report("table", [first, self._table[first : first + stride].tolist()])
