@@ -55,7 +55,9 @@ class Rotator:
         self._rank, self._ranks = api.rank(), api.world_size()
         most_epochs = TABLE_LIMIT // (2 * self._ranks - 1)
         if not 0 <= operator.index(epochs) <= most_epochs:
-            raise ValueError(f"epochs={epochs} is out of range: {self._ranks} ranks can rotate for 0 to {most_epochs:,}")
+            raise ValueError(
+                f"epochs={epochs} is out of range: {self._ranks} ranks can rotate for 0 to {most_epochs:,}"
+            )
         if api.version():
             raise Error("a program has one Rotator, which takes the place of load_checkpoint() and checkpoint()")
         self._table: Array = api.broadcast(draw_table(self._ranks, epochs, seed) if self._rank == 0 else None)

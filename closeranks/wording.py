@@ -35,3 +35,10 @@ def duration_text(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s".replace(".0 ", " ")
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def brief_duration_text(seconds: float) -> str:
+    """For what may take less than a millisecond."""
+    if seconds < 0.0009995:
+        return f"{1e6 * seconds:.0f} µs"
+    return f"{1000 * seconds:.1f} ms" if seconds < 0.00995 else duration_text(seconds)

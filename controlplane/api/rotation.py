@@ -74,7 +74,9 @@ def rotation_table(request: UserRequest, id: Id, first: Id = 0, limit: Limit = 1
 
 
 @router.get("/jobs/{id}/rotation/steps", response=list[StepOut])
-def rotation_steps(request: UserRequest, response: HttpResponse, id: Id, query: Query[StepsQuery]) -> list[RotationStep]:
+def rotation_steps(
+    request: UserRequest, response: HttpResponse, id: Id, query: Query[StepsQuery]
+) -> list[RotationStep]:
     """The finished steps of all epochs, in the order in which they were reported."""
     found = _job(id).rotation_steps.filter(**given(epoch=query.epoch, rank=query.rank))
     return paged(request, response, found, query, order="id")

@@ -10,6 +10,7 @@ api = NinjaAPI(title="Closeranks", version="1", auth=BY_METHOD, docs_url=None, u
 errors.handle_errors(api)
 api.add_router("", "controlplane.api.jobs.router")
 api.add_router("", "controlplane.api.cluster.router")
+api.add_router("", "controlplane.api.rotation.router")
 api.add_router("/node", "controlplane.api.for_nodes.router")
 
 

@@ -14,6 +14,7 @@ _MODULES = {
     "run": "run",
     "plan": "plan",
     **dict.fromkeys(("jobs", "show", "logs", "download", "checkpoints", "cancel", "resume", "kill", "faults"), "jobs"),
+    "rotation": "rotation",
     **dict.fromkeys(("nodes", "drain", "release", "report"), "nodes"),
     **dict.fromkeys(("login", "link", "token", "tokens", "revoke", "adduser"), "accounts"),
 }

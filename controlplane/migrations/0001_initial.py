@@ -510,6 +510,46 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="RotationRows",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("first_epoch", models.PositiveIntegerField()),
+                ("rows", models.JSONField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="rotation_rows",
+                        to="controlplane.job",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RotationStep",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("epoch", models.PositiveIntegerField()),
+                ("step", models.PositiveIntegerField()),
+                ("rank", models.PositiveIntegerField()),
+                ("block", models.PositiveIntegerField()),
+                ("attempt", models.PositiveIntegerField()),
+                ("compute_s", models.FloatField()),
+                ("wait_s", models.FloatField()),
+                ("at", models.FloatField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="rotation_steps",
+                        to="controlplane.job",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Shard",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -776,6 +816,16 @@ class Migration(migrations.Migration):
             model_name="attempt",
             constraint=models.CheckConstraint(
                 condition=models.Q(("ending", ""), ("phase", "ended"), _negated=True), name="attempt_ends_somehow"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="rotationrows",
+            constraint=models.UniqueConstraint(fields=("job", "first_epoch"), name="replay_adds_no_rotation_rows"),
+        ),
+        migrations.AddConstraint(
+            model_name="rotationstep",
+            constraint=models.UniqueConstraint(
+                fields=("job", "epoch", "step", "rank"), name="replay_adds_no_rotation_step"
             ),
         ),
         migrations.AddConstraint(

@@ -3,6 +3,7 @@ from controlplane.models.files import Blob, Checkpoint, Delivery, OutputFile, Sh
 from controlplane.models.history import Event, Fault, Metric, MetricPack
 from controlplane.models.jobs import Assignment, Attempt, Job, Rank
 from controlplane.models.nodes import Cluster, Condition, Node
+from controlplane.models.rotation import RotationRows, RotationStep
 
 __all__ = [
     "Assignment",
@@ -20,6 +21,8 @@ __all__ = [
     "Node",
     "OutputFile",
     "Rank",
+    "RotationRows",
+    "RotationStep",
     "Shard",
     "Token",
 ]

@@ -20,6 +20,7 @@ class Topic(enum.StrEnum):
     FAULT = "fault"  # one was recorded, or recovered from
     LOG = "log"
     METRICS = "metrics"
+    ROTATION = "rotation"
 
 
 _changed: dict[str, set[int]] = {}

@@ -3,16 +3,15 @@
 import contextlib
 import json
 import math
+import re
 from collections.abc import Iterator
-
-from django.db import connection, transaction
-from django.db.models.constants import OnConflict
 
 from closeranks.messages.ending import Ending
 from controlplane.models import Attempt, Job, Metric, Node
-from controlplane.services import live
+from controlplane.services import live, rotation, rows
 
 _COLUMNS = ("job_id", "name", "rank", "version", "position", "value", "at")
+_METRIC, _REPORT = re.compile(rb"^\[.*", re.MULTILINE), re.compile(rb"^\{.*", re.MULTILINE)  # they share a spool
 
 
 def take(job: Job, node: Node, lines: bytes) -> None:
@@ -23,24 +22,15 @@ def take(job: Job, node: Node, lines: bytes) -> None:
         (rank, number): ended_at.timestamp() if ending == Ending.NODE_LOST and ended_at else math.inf
         for rank, number, ending, ended_at in attempts.values_list("rank__number", "number", "ending", "ended_at")
     }
-    # bulk_create spends ten times as long on making models as the database does on the rows.
-    operations = connection.ops
-    statement = (
-        f"{operations.insert_statement(OnConflict.IGNORE)} {Metric._meta.db_table} "
-        f"({', '.join(map(operations.quote_name, _COLUMNS))}) VALUES ({', '.join(['%s'] * len(_COLUMNS))}) "
-        f"{operations.on_conflict_suffix_sql([], OnConflict.IGNORE, [], [])}"
-    )
-    rows = list(_rows(job.id, lines, valid_until))
-    for start in range(0, len(rows), 2000):  # short transactions, since a recovery may be waiting to write
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.executemany(statement, rows[start : start + 2000])
+    rows.insert_new(Metric, _COLUMNS, list(_rows(job.id, lines, valid_until)))
+    rotation.take(job, _REPORT.findall(lines), valid_until)
     live.announce([job.id])
 
 
 def _rows(
     job: int, lines: bytes, valid_until: dict[tuple[int, int], float]
 ) -> Iterator[tuple[int | str | float | None, ...]]:
-    for line in lines.splitlines():
+    for line in _METRIC.findall(lines):
         with contextlib.suppress(ValueError, TypeError, AttributeError):  # a line that a full disk cut short
             rank, attempt, version, position, at, values = json.loads(line)
             if at <= valid_until.get((rank, attempt), -math.inf):

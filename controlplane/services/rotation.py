@@ -10,7 +10,7 @@ from django.db.models import Max, Min
 
 from closeranks.rotation_table import Row
 from controlplane.models import Job, RotationRows, RotationStep
-from controlplane.services import rows
+from controlplane.services import live, rows
 
 STEPS_KEPT = 1_000_000  # for each job, counting each rank's; the oldest epochs lose their times
 _STEP_COLUMNS = ("job_id", "epoch", "step", "rank", "block", "attempt", "compute_s", "wait_s", "at")
@@ -37,7 +37,7 @@ class Stay:
     at: float | None = None
 
 
-def take(job: int, lines: Iterable[bytes], valid_until: Mapping[tuple[int, int], float]) -> None:
+def take(job: Job, lines: Iterable[bytes], valid_until: Mapping[tuple[int, int], float]) -> None:
     """Lines of the form `{KIND: [RANK, ATTEMPT, TIME, CONTENT]}`. The first for each place stays."""
     steps, tables = [], []
     for line in lines:
@@ -47,16 +47,17 @@ def take(job: int, lines: Iterable[bytes], valid_until: Mapping[tuple[int, int],
                 continue
             if kind == "step":
                 epoch, step, block, compute_s, wait_s = content
-                steps.append((job, epoch, step, rank, block, attempt, compute_s, wait_s, at))
+                steps.append((job.id, epoch, step, rank, block, attempt, compute_s, wait_s, at))
             elif kind == "table":
-                tables.append(RotationRows(job_id=job, first_epoch=content[0], rows=content[1]))
+                tables.append(RotationRows(job=job, first_epoch=content[0], rows=content[1]))
     RotationRows.objects.bulk_create(tables, ignore_conflicts=True)
     if steps:
         rows.insert_new(RotationStep, _STEP_COLUMNS, steps)
-        ranks = Job.objects.values_list("size", flat=True).get(id=job)
-        newest_dropped = max(step[1] for step in steps) - max(2, STEPS_KEPT // ranks**2)
+        newest_dropped = max(step[1] for step in steps) - max(2, STEPS_KEPT // job.size**2)
         if newest_dropped >= 0:
-            RotationStep.objects.filter(job=job, epoch__lte=newest_dropped).delete()
+            job.rotation_steps.filter(epoch__lte=newest_dropped).delete()
+    if steps or tables:
+        live.announce([job.id], live.Topic.ROTATION)
 
 
 def extent(job: Job) -> Extent | None:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.models import Model
 
 ROWS_PER_INSERT = 200
@@ -39,6 +39,15 @@ def insert(*rows: Model) -> None:
             cursor.execute(statement, [value for row in batch for value in _values(row, fields, database)])
             for row, (id,) in zip(batch, sorted(cursor.fetchall()), strict=True):  # RETURNING promises no order
                 row.pk, row._state.adding, row._state.db = id, False, DEFAULT_DB_ALIAS
+
+
+def insert_new(model: type[Model], columns: Sequence[str], values: Sequence[Sequence[Any]]) -> None:
+    """Store plain values as rows, except those that a unique constraint finds there already."""
+    names, row = ", ".join(f'"{column}"' for column in columns), ", ".join(["%s"] * len(columns))
+    statement = f'INSERT INTO "{model._meta.db_table}" ({names}) VALUES ({row}) ON CONFLICT DO NOTHING'
+    for start in range(0, len(values), 2000):  # short transactions, since a recovery may be waiting to write
+        with transaction.atomic(), connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+            cursor.executemany(statement, values[start : start + 2000])
 
 
 def _values(row: Model, fields: Sequence[Any], database: Any) -> list[Any]:
