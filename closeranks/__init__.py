@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         reduce,
         reduce_scatter,
         rotate,
+        start,
         version,
         world_size,
     )
@@ -51,6 +52,7 @@ __all__ = [
     "reduce",
     "reduce_scatter",
     "rotate",
+    "start",
     "version",
     "world_size",
 ]

@@ -14,6 +14,7 @@ import numpy as np
 
 from closeranks import exchanges, reductions, supervisor
 from closeranks.errors import Error, Mismatch
+from closeranks.flights import Flight
 from closeranks.gang import Gang, sign
 from closeranks.messages.ending import Ending
 from closeranks.results import Array
@@ -47,6 +48,11 @@ def _at_exit() -> None:
             leave()
         except Mismatch as error:
             supervisor.die(Ending.MISMATCH, str(error))
+
+
+def session() -> Session:
+    """For the parts of the library that stand on these calls."""
+    return _session
 
 
 def leave() -> None:
@@ -122,7 +128,7 @@ def checkpoint(state: object, local: object = None, lazy: bool = False) -> None:
     A lazy checkpoint is copied only now and then, and a replacement redoes the steps since the last copy.
     """
     with _session.gang:
-        _session.checkpoint(state, local, lazy)
+        _session.checkpoint(lambda: (state, local), lazy)
 
 
 def _rank_of(gang: Gang, name: str, value: int) -> int:
@@ -206,3 +212,13 @@ def barrier() -> None:
     with _session.gang as gang:
         gang.enter()
         gang.gather(_BARRIER)
+
+
+def start(call: Callable[..., T], /, *args: Any, **options: Any) -> Flight[T]:
+    """Make a collective call in the background, as in `start(allreduce, x)`. Leave `x` alone until `.result()`.
+
+    Started calls run in the order in which they were started. Any other call first waits for them all.
+    """
+    if call not in (allgather, allreduce, alltoall, barrier, broadcast, reduce, reduce_scatter, rotate):
+        raise TypeError(f"start takes a collective and then its arguments, as in start(allreduce, x), not {call!r}")
+    return _session.gang.start(partial(call, *args, **options))

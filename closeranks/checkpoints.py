@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from closeranks.blocks import EMPTY, Block
 from closeranks.gang import Gang, sign
+from closeranks.messages.rank import LOCAL_STATE
 from closeranks.protocol.plan import holders
 from closeranks.protocol.terms import COMMIT, PASSING, Snapshot
 from closeranks.storing import Storer
@@ -17,7 +20,11 @@ _EAGER, _LAZY = sign("checkpoint()"), sign("checkpoint(lazy=True)")
 # A lazy checkpoint is a mark in the record. It copies the state only when redoing the work since the last copy would
 # take this long for each byte of state: a second for 100 MB, some fifty times what the copy costs.
 LAZY_S_PER_BYTE = 1e-8
+# A state of many small arrays costs more to walk than to copy, so the work must also have taken so many walks' time.
+LAZY_WALKS = 25
 _DUE, _BUSY, _COPY = 1, 2, 4
+
+Capture = Callable[[], tuple[object, object]]  # gives the global and the local state
 
 
 class Checkpoints:
@@ -26,6 +33,8 @@ class Checkpoints:
         self._latest = gang.member.record.base
         self._copied_at = time.monotonic()
         self._size: int | None = None
+        self._walk_s = math.inf
+        self.before_copy: Callable[[], None] = lambda: None  # runs on all ranks or on none, so it may make rounds
         self._staging = threading.Lock()  # held by a rank that is being stopped
         self._votes = [gang.copy_of(bytes([vote])) for vote in range(8)]
         self._nodes: list[str] = []
@@ -49,22 +58,22 @@ class Checkpoints:
             return version, *self._storer.fetch()
         return 0, None, None
 
-    def save(self, state: object, local: object, lazy: bool, insist: bool = False) -> None:
+    def save(self, capture: Capture, lazy: bool, insist: bool = False) -> None:
         gang = self._gang
         if not lazy:
-            packed = pack(state), None if local is None else pack(local)
+            packed = self._pack(capture)
             gang.enter()
             self._commit(_EAGER, *packed)
         else:
             if self._size is None:
-                self._size = pack(state)[0] + pack(local)[0]
+                self._size = sum(part[0] for part in self._pack(capture) if part)
             gang.enter()
             record, stale_s = gang.member.record, time.monotonic() - self._copied_at
             crowded = gang.size > 1 and record.size - record.setup_size > (record.budget - record.setup_size) // 2
-            wanted = insist or crowded or stale_s > self._size * LAZY_S_PER_BYTE
+            wanted = insist or crowded or stale_s > max(self._size * LAZY_S_PER_BYTE, self._walk_s * LAZY_WALKS)
             votes = self._tally(gang.gather(_LAZY, self._votes[self._vote() | wanted * _COPY]))
             if votes & _COPY or votes == _DUE:
-                self._commit(_LAZY, pack(state), None if local is None else pack(local))
+                self._commit(_LAZY, *self._pack(capture))
         gang.version, gang.calls = gang.version + 1, 0
 
     def store_last(self) -> None:
@@ -83,7 +92,17 @@ class Checkpoints:
         release.daemon = True
         release.start()
 
+    def _pack(self, capture: Capture) -> tuple[Packed, Packed | None]:
+        began = time.monotonic()
+        state, local = capture()
+        packed = pack(state), None if local is None else pack(local)
+        self._walk_s = min(self._walk_s, time.monotonic() - began)
+        if local is not None:
+            self._gang.progress[LOCAL_STATE] = True
+        return packed
+
     def _commit(self, signature: bytes, state: Packed, local: Packed | None) -> None:
+        self.before_copy()
         gang, member, me = self._gang, self._gang.member, self._gang.rank
         state_block, local_block = self._copy(state), self._copy(local) if local else EMPTY
         sent = [EMPTY] * gang.size

@@ -8,12 +8,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from closeranks.blocks import EMPTY, Block
 from closeranks.errors import Error, Mismatch
+from closeranks.flights import Flight, Flights
 from closeranks.messages.ending import Ending
 from closeranks.messages.rank import AT_END, CALLS, IN_CALL, WAITING
 from closeranks.protocol.member import Member
@@ -25,6 +26,7 @@ from closeranks.wording import name_ranks
 if TYPE_CHECKING:
     from closeranks.transports.mesh import Mesh
 
+T = TypeVar("T")
 SPIN_S = 0.001  # a wake-up from sleep costs tens of microseconds, which matters only for short waits
 # A peer can miss a request for the bell that is made just as it posts, so the first sleep is a short one.
 FIRST_SLEEP_MS, SLEEP_MS = 2, 500
@@ -59,6 +61,8 @@ class Gang:
         self.rank, self.size = self.member.rank, self.member.size
         self.take = mesh.arena.take if mesh else _take_from_heap
         self.version = self.calls = 0
+        self.issued = 0  # what `calls` will be once those in flight are over; 0 if the last call was not started
+        self._flights = Flights()
         self.departed: Sequence[int] | None = None
         self.on_level: Callable[[], None] | None = None
         self.on_first_call: Callable[[int], None] | None = None  # of each version
@@ -82,6 +86,9 @@ class Gang:
 
     def __enter__(self) -> Gang:
         """Around each whole call. Two at once, or one left halfway, would pair up the rounds of different calls."""
+        if self.issued and not self._flights.on_carrier:
+            self._flights.land()
+            self.issued = 0
         if not self._calling.acquire(False):
             raise Error(
                 "a collective call was made during another one: from a second thread, prepare or a signal handler"
@@ -97,6 +104,15 @@ class Gang:
 
     def break_off(self, reason: str) -> None:
         self.closed, self.in_step = reason, False
+
+    def start(self, call: Callable[[], T]) -> Flight[T]:
+        """Make one call in the background, after those that are in flight already."""
+        if self.closed:
+            raise Error(self.closed)
+        if not (self.issued or self.calls) and self.on_first_call is not None:
+            self.on_first_call(self.version)
+        self.issued = (self.issued or self.calls) + 1
+        return self._flights.start(call)
 
     def enter(self) -> None:
         """Count a call. Made once for each, before its first round."""
@@ -171,9 +187,9 @@ class Gang:
 
     def _await_outcome(self, mesh: Mesh) -> None:
         member = self.member
-        # Letters come through another thread, which spinning would only keep from running.
-        now = time.perf_counter()
-        give_up = 0 if mesh.relayed or now < self._crowded_until else now + SPIN_S
+        # Letters come through another thread, which spinning would only keep from running. So it would the program.
+        now, in_background = time.perf_counter(), self.issued and not self._flights.awaited
+        give_up = 0 if mesh.relayed or in_background or now < self._crowded_until else now + SPIN_S
         while member.outcome is None and now < give_up:
             for link in mesh.links:
                 if link.backlog:

@@ -13,7 +13,7 @@ from typing import Any
 
 from closeranks import imports, supervisor
 from closeranks.appends import Appends
-from closeranks.checkpoints import Checkpoints
+from closeranks.checkpoints import Capture, Checkpoints
 from closeranks.errors import Error
 from closeranks.gang import Gang, sign
 from closeranks.messages import rank as notes
@@ -40,8 +40,8 @@ class Session:
     def load_checkpoint(self) -> tuple[int, Any, Any]:
         return self.checkpoints.load()
 
-    def checkpoint(self, state: object, local: object, lazy: bool) -> None:
-        self.checkpoints.save(state, local, lazy)
+    def checkpoint(self, capture: Capture, lazy: bool) -> None:
+        self.checkpoints.save(capture, lazy)
 
     def log(self, values: dict[str, float]) -> None:
         print(
@@ -92,7 +92,7 @@ class RankSession(Session):
         self.gang.on_first_call = self._appends.mark_first_call
 
     def _on_fork(self) -> None:
-        self._forked = True
+        self._forked, self.gang.issued = True, 0  # the thread of the calls in flight has not come along
         self.gang.break_off("only the rank's own process can log and make collective calls, not one forked from it")
 
     def output_dir(self) -> Path:
@@ -109,16 +109,14 @@ class RankSession(Session):
             self._on_version()
         return loaded
 
-    def checkpoint(self, state: object, local: object, lazy: bool) -> None:
+    def checkpoint(self, capture: Capture, lazy: bool) -> None:
         if self.gang.member.record.setup_end < 0 and self._line.launch.stored_version > self.gang.version == 0:
             self._notify("The program checkpoints without having called load_checkpoint(), so it has started over.")
         if not self.gang.calls:
             self._appends.mark_first_call(self.gang.version)
         self._appends.mark(self.gang.version + 1)
-        if local is not None:
-            self.gang.progress[notes.LOCAL_STATE] = True
         evicted = self.gang.progress[notes.EVICT]
-        self.checkpoints.save(state, local, lazy, insist=bool(evicted))
+        self.checkpoints.save(capture, lazy, insist=bool(evicted))
         self._on_version()
         if evicted or (self.gang.progress[notes.EVICT] and not lazy):
             supervisor.die(Ending.EVICTED, f"left at version {self.gang.version}")
@@ -135,12 +133,13 @@ class RankSession(Session):
             raise Error(gang.closed)
         # A replay logs under the same version and position, which is how the control plane knows a repeat. Counting
         # by name and from the last call keeps that true where it skips a `prepare`, or the lines after a checkpoint.
-        if self._logged_after != (gang.version, gang.calls):
-            self._logged_after, self._logged = (gang.version, gang.calls), {}
+        calls = gang.issued or gang.calls
+        if self._logged_after != (gang.version, calls):
+            self._logged_after, self._logged = (gang.version, calls), {}
         lines, now = "", time.time()
         for name, value in values.items():
             self._logged[name] = count = self._logged.get(name, -1) + 1
-            position = gang.calls * LOGS_PER_CALL + count
+            position = calls * LOGS_PER_CALL + count
             lines += f"[{gang.rank},{self.attempt},{gang.version},{position},{now!r},{json.dumps({name: value})}]\n"
         try:
             os.write(self._metrics, lines.encode())

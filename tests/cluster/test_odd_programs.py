@@ -44,6 +44,29 @@ def test_calls_that_overlap_or_come_from_a_forked_child_are_errors(cluster, tmp_
     cluster.run("-n", 2, "--retries", 0, program(tmp_path, body))
 
 
+def test_a_started_call_travels_while_the_program_goes_on(cluster, tmp_path):
+    body = """
+        import pathlib, time
+        gate = pathlib.Path("gate")
+        while cr.rank() == 1 and not gate.exists():
+            time.sleep(0.01)
+        first, second = cr.start(cr.allreduce, np.ones(400_000)), cr.start(cr.allgather, cr.rank())
+        if cr.rank() == 0:
+            assert not first.done()
+            gate.touch()
+        while not second.done():
+            time.sleep(0.01)
+        assert (set(first.result()), second.result()) == ({2}, [0, 1])
+        with pytest.raises(TypeError, match="start takes a collective"):
+            cr.start(cr.checkpoint, 1)
+        cr.start(cr.allreduce, 1, op="mean")
+        with pytest.raises(ValueError, match="unknown op"):  # nobody asked for its result
+            cr.barrier()
+        cr.start(cr.barrier)
+    """
+    cluster.run("-n", 2, "--retries", 0, program(tmp_path, body), cwd=tmp_path)
+
+
 def test_a_thread_and_an_exit_handler_are_still_part_of_the_program(cluster, tmp_path):
     body = """
         import atexit, os, threading

@@ -49,10 +49,10 @@ def main(steps, gate=None):
         local["block"] = np.cos(
             cr.rotate(np.resize(local["block"], count), shift=1 + step)[:32] + model["weights"][:32]
         )
-        swapped = cr.alltoall([noise[rank::size] for rank in range(size)])
-        part, reduced = cr.reduce_scatter(noise), cr.reduce(noise.copy(), root=(step + 1) % size)
-        absorb(local, *swapped, part, 0 if reduced is None else reduced)
-        cr.barrier()
+        swapped = cr.start(cr.alltoall, [noise[rank::size] for rank in range(size)])
+        part, reduced = cr.start(cr.reduce_scatter, noise), cr.reduce(noise.copy(), root=(step + 1) % size)
+        absorb(local, *swapped.result(), part.result(), 0 if reduced is None else reduced)
+        cr.start(cr.barrier)  # still in flight at the log, and perhaps at the checkpoint
         cr.log(first=model["weights"][0])
         with (cr.output_dir() / f"steps-{me}.txt").open("a") as file:
             print(step, file=file)
