@@ -27,7 +27,7 @@ from controlplane.services.webhook import Webhook
 log = logging.getLogger(__name__)
 
 LEASE_S, RENEW_S = 3, 1
-SWEEP_S, IDLE_SWEEP_S = 1, 10
+PATROL_S, IDLE_PATROL_S = 1, 10
 RETRY_S = 0.05
 SKEW_TOLERATED_S = 0.25
 PLACES_REMEMBERED = 200
@@ -75,26 +75,26 @@ class Reconciler:
         self._surveyed: dict[int, tuple[str, frozenset[Place], float]] = {}
         self._rebuild_redis()
         self._webhook.take_over()
-        sweep_at = renew_at = listened_at = time.time()
+        patrol_at = renew_at = listened_at = time.time()
         while True:
-            news = self._listen(min(sweep_at, renew_at, fleet.next_deadline()))
+            news = self._listen(min(patrol_at, renew_at, fleet.next_deadline()))
             now = time.time()
             if not 0 <= now - listened_at <= LOST_AFTER_S / 2:  # this process or Redis stood still, or the clock jumped
                 fleet.grant_allowance(now)
-                sweep_at = renew_at = now
+                patrol_at = renew_at = now
             listened_at = now
             if now >= renew_at:
                 if not self._renew():
                     return
                 renew_at = now + RENEW_S
-            news.sweep = now >= sweep_at
+            news.patrol = now >= patrol_at
             if news != News() or now >= fleet.next_deadline():
                 effects = Step(fleet, books, term, now).run(news)
                 self._carry_out(effects)
-                if news.sweep:
-                    sweep_at = now + (SWEEP_S if effects.busy else IDLE_SWEEP_S)
+                if news.patrol:
+                    patrol_at = now + (PATROL_S if effects.busy else IDLE_PATROL_S)
                 elif effects.busy or effects.orders:
-                    sweep_at = min(sweep_at, now + SWEEP_S)
+                    patrol_at = min(patrol_at, now + PATROL_S)
 
     def _newest_id(self, stream: str) -> Any:
         return next((id for id, _ in self._redis.xrevrange(stream, count=1)), "0")
@@ -173,7 +173,7 @@ class Reconciler:
         surveys, now = {}, time.time()
         for id, node in self._fleet.rows.items():
             boot, asked, at = self._surveyed.get(id, ("", frozenset(), 0.0))
-            on_its_way = boot == node.boot and wanted <= asked and now - at < SWEEP_S
+            on_its_way = boot == node.boot and wanted <= asked and now - at < PATROL_S
             if not on_its_way and not wanted <= self._fleet.views[node.name].sees.keys():
                 surveys[id], self._surveyed[id] = list(self._places), (node.boot, frozenset(self._places), now)
         return surveys

@@ -34,12 +34,13 @@ class News:
     jobs: set[int] = field(default_factory=set)
     reports: dict[int, Heard] = field(default_factory=dict)
     reload_nodes: bool = False
-    sweep: bool = False  # look at everything, and send again what has not been confirmed
+    patrol: bool = False  # look at everything, and send again what has not been confirmed
 
 
 @dataclass
 class Effects:
     orders: dict[int, list[Assignment]] = field(default_factory=lambda: defaultdict(list))
+    launched: list[int] = field(default_factory=list)
     admitted: list[int] = field(default_factory=list)  # jobs that get a user in Redis
     expelled: list[int] = field(default_factory=list)  # and those that lose it
     ended: list[int] = field(default_factory=list)
@@ -60,7 +61,7 @@ class Step:
         self._hold_term()
         if (
             news.reload_nodes
-            or news.sweep
+            or news.patrol
             or any(fleet.rows[id].boot != it.report.boot for id, it in news.reports.items())
         ):
             fleet.reload(now)
@@ -76,11 +77,11 @@ class Step:
             held = sum(rank.seated for rank in ledger.ranks)
             self._guarded(ledger, observations.get(ledger.job.id, []))
             seats_changed |= held != sum(rank.seated for rank in ledger.ranks) or self._wants_seats(ledger)
-        if seats_changed or nodes_changed or news.sweep or self._ledgers.keys() & self._evacuating():
-            self._schedule(everyone=news.sweep or bool(nodes_changed))
+        if seats_changed or nodes_changed or news.patrol or self._ledgers.keys() & self._evacuating():
+            self._schedule(everyone=news.patrol or bool(nodes_changed))
 
         for ledger in self._ledgers.values():
-            self._conclude(ledger, resend=news.sweep, returned=nodes_changed)
+            self._conclude(ledger, resend=news.patrol, returned=nodes_changed)
         books.close_ended(self._ledgers.values())
         effects.changed |= {0} if nodes_changed else set()
         return effects
@@ -109,22 +110,18 @@ class Step:
     def _read(self, news: News, nodes_changed: set[int]) -> None:
         """Whatever may differ from the books."""
         books, now, nodes = self._books, self._now, set(nodes_changed)
-        if news.sweep:
+        if news.patrol:
             books.read_queue(now)
             nodes |= {id for id, node in self._fleet.rows.items() if node.state == NodeState.ONLINE}
         ids = news.jobs - {0}
         if nodes:
             ids |= set(models.Assignment.objects.filter(closed=False, node__in=nodes).values_list("job", flat=True))
-        if news.sweep:
+        if news.patrol:
             stirring = ~Q(state=JobState.QUEUED, started_at=None) | Q(cancel_requested=True)
             for wanted in (Q(state__in=ACTIVE_STATES) & stirring, Q(resume_requested=True)):  # each has its index
                 ids |= set(Job.objects.filter(wanted).values_list("id", flat=True))
         if ids:
             self._take(books.read(Q(id__in=ids), now))
-
-    def admit(self, jobs: Iterable[Job]) -> None:
-        """Take in jobs that were made, or whose wishes were changed, within this step."""
-        self._take(self._books.add(jobs, self._now))
 
     def _take(self, ledgers: Iterable[Ledger]) -> None:
         for ledger in ledgers:
@@ -134,7 +131,7 @@ class Step:
                 self._ledgers[ledger.job.id] = ledger
 
     def _guarded(self, ledger: Ledger, observations: list[tuple[int, JobReport]]) -> None:
-        """A job that raises is left as it was, and cannot jam the others. The next sweep tries it again."""
+        """A job that raises is left as it was, and cannot jam the others. The next patrol tries it again."""
         try:
             if not observations and not lifecycle.advance(ledger.view, self._fleet.views, self._now):
                 return
@@ -179,8 +176,9 @@ class Step:
             for id, steps in plan.items():
                 self._ledgers[id].apply(steps)
                 self._guarded(self._ledgers[id], [])
-                if self._ledgers[id].uses_redis and any(isinstance(step, Launch) for step in steps):
-                    self._effects.admitted.append(id)
+                if any(isinstance(step, Launch) for step in steps):
+                    self._effects.launched.append(id)
+                    self._effects.admitted += [id] * self._ledgers[id].uses_redis
             if any(not self._ledgers[id].is_new for id in last & plan.keys()):  # jobs that crowd a node, say
                 everyone = True
             elif not any(isinstance(step, Blame | Conclude) for steps in plan.values() for step in steps):
