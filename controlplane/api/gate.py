@@ -1,65 +1,146 @@
-"""Django reads a request's whole body to disk before any view sees it. This lets only a known sender make it do so."""
+"""The way from the ASGI server to Django's views."""
 
+import asyncio
 import errno
-import json
+import io
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import IO, Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.conf import settings
-from django.db import connection
+from django.contrib import auth
+from django.contrib.staticfiles import finders
+from django.core import signals
+from django.core.exceptions import RequestAborted
+from django.core.handlers.asgi import ASGIHandler, ASGIRequest, get_script_prefix
+from django.db import close_old_connections, connection
+from django.http import HttpResponseBase
+from django.urls import set_script_prefix
+from servestatic import ServeStaticASGI
 
+from closeranks.wording import size_text
+from controlplane.api.errors import error
 from controlplane.models import Token
-from controlplane.services import accounts, nodes
+from controlplane.services import accounts, nodes, roles
+from controlplane.services.errors import Refusal
 
 Message = Mapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+THREADS = 32
 
 
-class _TooLarge(Exception):
-    pass
-
-
-def _may_upload(scope: Message) -> bool:
-    token = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")[2]
+def _check_upload(scope: Message) -> None:
+    """Django reads a request's whole body to disk before any view sees it. Only a known sender may make it do so."""
+    request = ASGIRequest(scope, io.BytesIO())
+    token = request.headers.get("Authorization", "").partition(" ")[2]
+    store = import_module(settings.SESSION_ENGINE).SessionStore
+    request.session = store(request.COOKIES.get(settings.SESSION_COOKIE_NAME))
     try:
-        return scope["method"] == "PUT" and bool(nodes.holder_of(token) or accounts.find(Token.Kind.API, token))
+        if request.method == "PUT" and nodes.holder_of(token):
+            return
+        found = accounts.find(Token.Kind.API, token)
+        user: Any = found.user if found else auth.get_user(request)
     finally:
-        connection.close()
+        close_old_connections()
+    if not (request.method == "PUT" and roles.has(user, roles.Role.OPERATOR)):
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        raise Refusal(413, f"only an operator's upload with a valid token may be larger than {limit >> 20} MiB")
+    announced = request.headers.get("Content-Length", "")
+    if announced.isdecimal() and int(announced) > settings.UPLOAD_LIMIT:
+        raise _too_large()
 
 
-def gate(application: Application) -> Application:
-    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+def _too_large() -> Refusal:
+    advice = "Put the file on the nodes and name it with --needs"
+    return Refusal(413, f"an upload may have {size_text(settings.UPLOAD_LIMIT)}. {advice}.")
 
-    async def guarded(scope: Any, receive: Receive, send: Send) -> None:
+
+class _Handler(ASGIHandler):
+    """Runs the middleware and the view in one go, in a thread that lasts and keeps its connection to SQLite.
+
+    Django's own makes a thread and a connection for each request, and changes threads twice for each middleware.
+    """
+
+    chunk_size = 1 << 20
+
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)
+        self._threads = ThreadPoolExecutor(THREADS, "request")
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        try:
+            body = await self._read(scope, receive)
+        except RequestAborted:
+            return
+        except Refusal as refusal:
+            await self.send_response(error(refusal.status, str(refusal)), send)
+            return
+        with body:
+            response = await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, scope, body)
+        if response.streaming:
+            await self._stream(response, receive, send)
+        else:
+            await self.send_response(response, send)
+
+    async def _read(self, scope: Message, receive: Receive) -> IO[bytes]:
         size, more = 0, True
+        from_node = scope["path"].startswith("/api/v1/node/")  # a checkpoint is as large as the model
 
         async def counting() -> Message:
             nonlocal size, more
             message = await receive()
             before, size, more = size, size + len(message.get("body", b"")), message.get("more_body", False)
-            if before <= limit < size:
-                async with ThreadSensitiveContext():
-                    if not await sync_to_async(_may_upload)(scope):
-                        raise _TooLarge
+            if before <= settings.DATA_UPLOAD_MAX_MEMORY_SIZE < size:
+                await asyncio.get_running_loop().run_in_executor(self._threads, _check_upload, scope)
+            if size > settings.UPLOAD_LIMIT and not from_node:
+                raise _too_large()
             return message
 
         try:
-            await application(scope, counting, send)
-        except _TooLarge:
-            await _refuse(send, 413, f"only an upload with a valid token may be larger than {limit >> 20} MiB")
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            return await self.read_body(counting)
+        except OSError as problem:
+            if problem.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             while more:  # the sender reads no answer until it has sent everything
                 await counting()
-            await _refuse(send, 507, "the control plane's disk is full")
+            raise Refusal(507, "the control plane's disk is full") from None
 
-    return guarded
+    def _answer(self, scope: Any, body: IO[bytes]) -> HttpResponseBase:
+        set_script_prefix(get_script_prefix(scope))
+        signals.request_started.send(type(self), scope=scope)
+        request, refusal = self.create_request(scope, body)
+        response: Any = refusal if request is None else self.get_response(request)
+        if response.streaming:
+            close_old_connections()  # or slow downloads would hold all of PostgreSQL's pool
+        else:
+            response.close()
+        return response  # type: ignore[no-any-return]
+
+    async def _stream(self, response: HttpResponseBase, receive: Receive, send: Any) -> None:
+        """Until the client hangs up. The pieces are made in a thread of their own."""
+
+        def close() -> None:
+            response.close()
+            connection.close()
+
+        async with ThreadSensitiveContext():
+            sending = asyncio.ensure_future(self.send_response(response, send))
+            hanging_up = asyncio.ensure_future(receive())
+            try:
+                await asyncio.wait((sending, hanging_up), return_when=asyncio.FIRST_COMPLETED)
+                if sending.done():
+                    sending.result()
+            finally:
+                sending.cancel()
+                hanging_up.cancel()
+                await sync_to_async(close)()
 
 
-async def _refuse(send: Send, status: int, detail: str) -> None:
-    await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
-    await send({"type": "http.response.body", "body": json.dumps({"detail": detail, "fields": {}}).encode()})
+def http_application() -> Any:
+    application = ServeStaticASGI(_Handler())
+    for storage in finders.AppDirectoriesFinder().storages.values():
+        application.add_files(storage.location, settings.STATIC_URL)
+    return application

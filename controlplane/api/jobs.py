@@ -10,9 +10,21 @@ from ninja import Query, Router, Status
 from closeranks import archives
 from controlplane.api import schemas
 from controlplane.api.auth import UserRequest
-from controlplane.api.responses import KEY_HEADER, Count, Id, Key, Limit, Sha256, Text, download, find, given, paged
+from controlplane.api.responses import (
+    KEY_HEADER,
+    Count,
+    Id,
+    Key,
+    Limit,
+    Sha256,
+    download,
+    find,
+    given,
+    link_next,
+    paged,
+)
 from controlplane.models import Blob, Checkpoint, Event, Fault, Job, Metric
-from controlplane.services import jobs, logs, outputs, roles, storing, views
+from controlplane.services import curves, jobs, logs, metrics, outputs, roles, storing, views
 from controlplane.services.errors import Refusal
 
 router = Router()
@@ -72,10 +84,18 @@ def events(request: UserRequest, id: Id, after: Count = 0, limit: Limit = EVENTS
 
 
 @router.get("/jobs/{id}/logs", response=schemas.LogPage, tags=["jobs"])
-def read_logs(
-    request: UserRequest, id: Id, cursor: str = "", rank: Id | None = None, attempt: Id | None = None
-) -> HttpResponse:
-    return _unchecked(_log_page(logs.read(_job(id), cursor, rank, attempt)))
+def read_logs(request: UserRequest, id: Id, query: Query[schemas.LogQuery]) -> HttpResponse:
+    """To follow the log, ask again with the answer's `cursor`. A search may need that too, while `more` is true."""
+    read = logs.tail if query.tail else logs.read
+    return _unchecked(_log_page(read(_job(id), query.cursor, query.rank, query.attempt, query.search, query.limit)))
+
+
+@router.get("/jobs/{id}/logs.txt", tags=["files"])
+def download_logs(
+    request: UserRequest, id: Id, rank: Id | None = None, attempt: Id | None = None
+) -> StreamingHttpResponse:
+    """Lines of the form `TIME RANK ATTEMPT STREAM TEXT`."""
+    return download(logs.text(_job(id), rank, attempt), f"job-{id}.log")
 
 
 @router.get("/jobs/{id}/progress", response=schemas.Progress, tags=["jobs"])
@@ -94,16 +114,19 @@ def _unchecked(content: object) -> HttpResponse:
 
 
 @router.get("/jobs/{id}/metrics", response=list[schemas.MetricOut], tags=["jobs"])
-def metrics(
-    request: UserRequest,
-    id: Id,
-    name: Text | None = None,
-    rank: Id | None = None,
-    offset: Id = 0,
-    limit: Limit = 10_000,
-) -> QuerySet[Metric]:
-    filters = {field: value for field, value in (("name", name), ("rank", rank)) if value is not None}
-    return _job(id).metrics.filter(**filters).order_by("name", "rank", "version", "position")[offset : offset + limit]
+def list_metrics(
+    request: UserRequest, response: HttpResponse, id: Id, query: Query[schemas.MetricsQuery]
+) -> list[Metric]:
+    """Every point, by name, rank and version."""
+    found = metrics.page(_job(id), query.name, query.rank, query.cursor, query.limit)
+    link_next(request, response, found.cursor)
+    return found.rows
+
+
+@router.get("/jobs/{id}/curves", response=curves.Charts, tags=["jobs"])
+def thinned_curves(request: UserRequest, id: Id, query: Query[schemas.CurvesQuery]) -> HttpResponse:
+    """Metrics thinned for drawing: of each window of time, the lowest value, the highest and a gap (null), if any."""
+    return _unchecked(curves.thinned(_job(id).id, **query.dict()))
 
 
 @router.get("/jobs/{id}/outputs", response=list[schemas.FileOut], tags=["files"])

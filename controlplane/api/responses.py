@@ -2,7 +2,6 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Any, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.db import connection
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
@@ -68,6 +67,5 @@ def download(pieces: Iterator[bytes], name: str) -> StreamingHttpResponse:
         while piece := await sync_to_async(lambda: next(pieces, b""))():
             yield piece
 
-    connection.close()  # or slow downloads would hold all of PostgreSQL's pool
     disposition = content_disposition_header(True, "".join(filter(str.isprintable, name))) or "attachment"
     return StreamingHttpResponse(read(), "application/octet-stream", headers={"Content-Disposition": disposition})

@@ -8,15 +8,15 @@ import msgspec
 from django.contrib.auth.models import User
 from django.db.models import Prefetch, QuerySet
 from ninja import Schema
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, FiniteFloat
 
 from closeranks.messages.job import MASK, Program
 from closeranks.messages.node import Machine
 from controlplane import models
-from controlplane.api.responses import Id, Key, Paging, Text
+from controlplane.api.responses import Id, Key, Limit, Paging, Text
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, Drain, FaultKind, JobState, NodeState, Policy
-from controlplane.services import accounts, jobs, roles, views
+from controlplane.services import accounts, curves, jobs, roles, views
 from controlplane.services.roles import Role
 
 
@@ -175,10 +175,20 @@ class LineOut(Schema):
     text: str
 
 
+class LogQuery(Schema):
+    cursor: str = ""
+    rank: Id | None = None
+    attempt: Id | None = None
+    search: Text = Field("", description="A part of a line's text, whatever the case of its ASCII letters.")
+    tail: bool = Field(False, description="The last lines before the cursor or the end, and not the first after it.")
+    limit: Limit = 10_000
+
+
 class LogPage(Schema):
     lines: list[LineOut]
-    cursor: str
-    more: bool
+    start: str = Field(description="The cursor before these lines.")
+    cursor: str = Field(description="The cursor after them.")
+    more: bool = Field(description="Whether the log goes on, in the direction in which it was read.")
 
 
 class Progress(Schema):
@@ -199,6 +209,22 @@ class MetricOut(Schema):
     def resolve_value(metric: models.Metric) -> float | str:
         value = metric.value
         return "NaN" if value is None else value if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+class MetricsQuery(Paging):
+    name: Text | None = None
+    rank: Id | None = None
+    limit: Limit = 1000
+
+
+class CurvesQuery(Schema):
+    names: list[Text] = Field([], alias="name", description="Repeat it for several. The default is the first so many.")
+    ranks: list[Id] = Field([], alias="rank", description="Likewise.")
+    since: FiniteFloat | None = Field(None, description="Seconds since 1970.")
+    until: FiniteFloat | None = None
+    most_names: int = Field(curves.MOST_NAMES, ge=1, le=100)
+    most_ranks: int = Field(curves.MOST_RANKS, ge=1, le=32)
+    windows: int = Field(curves.WINDOWS, ge=1, le=2000)
 
 
 class FileOut(Schema):

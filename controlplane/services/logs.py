@@ -1,20 +1,26 @@
-"""A job's logs: one file for each node's part in it, with lines of the form `TIME RANK ATTEMPT STREAM TEXT`."""
+"""A job's log: one segment for each node's part in the job, merged by time when it is read.
 
-import contextlib
-import fcntl
+Each answer does a bounded amount of work. Where that ends before the lines do, it says `more` and gives a cursor.
+"""
+
 import heapq
+import itertools
 import re
-from collections.abc import Generator
+from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from django.conf import settings
 
+from closeranks.disks import is_nearly_full
 from controlplane.models import Job, Node
-from controlplane.services import live
-from controlplane.services.errors import Refusal
+from controlplane.services import live, segments
+from controlplane.services.errors import Refusal, invalid
+from controlplane.services.segments import Wanted
 
-PAGE_SIZE = 512 << 10
+PAGE_SIZE = 512 << 10  # of the lines in one answer
+SCAN_SIZE = 16 << 20  # searched for one answer
 
 
 class Line(NamedTuple):
@@ -26,73 +32,97 @@ class Line(NamedTuple):
 
 
 class Page(NamedTuple):
-    lines: list[Line]
-    cursor: str
-    more: bool
+    lines: list[Line]  # the oldest first
+    start: str  # the cursor before them, from which `tail` goes further back
+    cursor: str  # the cursor after them, from which `read` goes on
+    more: bool  # in the direction in which it was read
 
 
 def _folder(job: Job) -> Path:
     return Path(settings.HOME.path, "logs", "v1", str(job.id))
 
 
+def _segments(job: Job) -> list[Path]:
+    return sorted(path for path in _folder(job).glob("*-*") if not path.suffix)
+
+
 def append(job: Job, node: Node, segment: str, offset: int, lines: bytes) -> None:
-    """What the file has already is skipped, so a node may send the same lines again."""
     if not re.fullmatch("[0-9a-f]{1,32}", segment) or offset < 0:
         raise Refusal(422, "that is no place in a log")
+    if offset + len(lines) > segments.BLOCK_SIZE and is_nearly_full(settings.HOME.path):
+        raise Refusal(507, "the control plane's disk is nearly full")
     try:
         _folder(job).mkdir(0o700, parents=True, exist_ok=True)
-        with (_folder(job) / f"{node.id}-{segment}").open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(lines[max(0, file.seek(0, 2) - offset) :])
+        segments.append(_folder(job) / f"{node.id}-{segment}", offset, lines)
     except OSError as error:
         raise Refusal(507, f"the control plane cannot write it: {error.strerror}") from None
-    live.announce([job.id])
+    live.announce([job.id], live.Topic.LOG)
 
 
-def _segments(job: Job) -> list[Path]:
-    return sorted(_folder(job).glob("*-*"))
+def size(job: Job) -> int:
+    return sum(path.stat().st_size for path in _segments(job))
+
+
+def read(
+    job: Job,
+    cursor: str = "",
+    rank: int | None = None,
+    attempt: int | None = None,
+    search: str = "",
+    limit: int = 10_000,
+) -> Page:
+    """The first lines after `cursor`. An empty cursor is the start."""
+    offsets, wanted = _decode(cursor), Wanted(rank, attempt, search)
+    scans = [segments.scan(it, offsets.get(it.name, 0), segments.whole_size(it), wanted) for it in _segments(job)]
+    lines, more = _collect(heapq.merge(*scans, key=itemgetter(0)), offsets, limit)
+    return Page(lines, cursor, _encode(offsets), more)
+
+
+def tail(
+    job: Job, before: str = "", rank: int | None = None, attempt: int | None = None, search: str = "", limit: int = 1000
+) -> Page:
+    """The last lines before the cursor `before`. An empty cursor is the end."""
+    sizes, wanted = {path: segments.whole_size(path) for path in _segments(job)}, Wanted(rank, attempt, search)
+    given = _decode(before)
+    offsets = {path.name: min(size, given.get(path.name, 0)) if before else size for path, size in sizes.items()}
+    scans, end = [segments.scan(path, 0, offsets[path.name], wanted, True) for path in sizes], _encode(offsets)
+    lines, more = _collect(heapq.merge(*scans, key=itemgetter(0), reverse=True), offsets, limit)
+    return Page(lines[::-1], _encode(offsets), end, more)
 
 
 def tail_cursor(job: Job, size: int) -> str:
     """A cursor about `size` bytes before the end."""
-    segments, offsets = _segments(job), {}
-    for path in segments:
-        with path.open("rb") as file:
-            if file.seek(max(0, path.stat().st_size - size // len(segments))):
-                file.readline()
-            offsets[path.name] = file.tell()
-    return _encode(offsets)
+    return tail(job, limit=size // 256).start
 
 
-def read(job: Job, cursor: str = "", rank: int | None = None, attempt: int | None = None) -> Page:
-    """The lines after `cursor`, merged by time. An empty cursor is the start."""
-    if not re.fullmatch(r"([0-9a-f-]+:[0-9]{1,18},?)*", cursor):
-        raise Refusal(422, "that is not a cursor of this log")
-    offsets = {name: int(offset) for name, offset in re.findall("([^:,]+):([0-9]+)", cursor)}
-    lines, size, more = [], 0, False
-    with contextlib.ExitStack() as stack:
-        readers = [
-            stack.enter_context(contextlib.closing(_lines(it, offsets.get(it.name, 0)))) for it in _segments(job)
-        ]
-        for line, name, end, length in heapq.merge(*readers, key=lambda entry: entry[0].at):
-            if more := size >= PAGE_SIZE:
-                break
-            offsets[name], size = end, size + length
-            if rank in (None, line.rank) and attempt in (None, line.attempt):
-                lines.append(line)
-    return Page(lines, _encode(offsets), more)
+def _collect(finds: Iterator[segments.Find], offsets: dict[str, int], limit: int) -> tuple[list[Line], bool]:
+    """Moves `offsets` past what it takes. Also returns whether it stopped before the end."""
+    lines: list[Line] = []
+    size = spent = 0
+    for at, line, segment, offset, cost in finds:
+        full = len(lines) >= limit or size >= PAGE_SIZE
+        if (line and full) or (cost and spent >= SCAN_SIZE):
+            return lines, True
+        offsets[segment], size, spent = offset, size + len(line), spent + cost
+        if line:
+            _, rank, attempt, stream, text = line[:-1].decode(errors="replace").split(" ", 4)
+            lines.append(Line(at, int(rank), int(attempt), stream, text))
+    return lines, False
 
 
-def _lines(path: Path, offset: int) -> Generator[tuple[Line, str, int, int]]:
-    with path.open("rb") as file:
-        file.seek(offset)
-        for raw in file:
-            if not raw.endswith(b"\n"):  # it is being written
-                return
-            offset += len(raw)
-            with contextlib.suppress(ValueError):  # a line that a crash or a full disk cut short
-                at, rank, attempt, stream, text = raw[:-1].decode(errors="replace").split(" ", 4)
-                yield Line(float(at), int(rank), int(attempt), stream, text), path.name, offset, len(raw)
+def text(job: Job, rank: int | None = None, attempt: int | None = None) -> Iterator[bytes]:
+    """All of it, as lines of the form `TIME RANK ATTEMPT STREAM TEXT`, in pieces of which none is empty."""
+    streams = [segments.lines(path, Wanted(rank, attempt)) for path in _segments(job)]
+    merged = heapq.merge(*streams, key=itemgetter(slice(len("1700000000.000000"))))
+    while piece := b"".join(itertools.islice(merged, 500)):
+        yield piece
+
+
+def _decode(cursor: str) -> dict[str, int]:
+    places = [re.fullmatch("([0-9a-f-]+):([0-9]{1,18})", place) for place in cursor.split(",") if cursor]
+    if not all(places):
+        raise invalid("cursor", "that is not a cursor of this log")
+    return {place[1]: int(place[2]) for place in places if place}
 
 
 def _encode(offsets: dict[str, int]) -> str:

@@ -1,15 +1,23 @@
 """What ranks log with `cr.log`."""
 
 import contextlib
+import itertools
 import json
 import math
 import re
+import time
 from collections.abc import Iterator
+
+from django.conf import settings
+from django.db.models import BooleanField
+from django.db.models.expressions import RawSQL
 
 from closeranks.messages.ending import Ending
 from controlplane.models import Attempt, Job, Metric, Node
-from controlplane.services import live, rotation, rows
+from controlplane.services import curves, live, paging, rotation, rows
 
+ROWS_AT_ONCE, LONGEST_PAUSE_S = 1000, 0.02
+_PLACE = ("name", "rank", "version", "position")
 _COLUMNS = ("job_id", "name", "rank", "version", "position", "value", "at")
 _METRIC, _REPORT = re.compile(rb"^\[.*", re.MULTILINE), re.compile(rb"^\{.*", re.MULTILINE)  # they share a spool
 
@@ -22,9 +30,18 @@ def take(job: Job, node: Node, lines: bytes) -> None:
         (rank, number): ended_at.timestamp() if ending == Ending.NODE_LOST and ended_at else math.inf
         for rank, number, ending, ended_at in attempts.values_list("rank__number", "number", "ending", "ended_at")
     }
-    rows.insert_new(Metric, _COLUMNS, list(_rows(job.id, lines, valid_until)))
+    found = _rows(job.id, lines, valid_until)
+    while batch := list(itertools.islice(found, ROWS_AT_ONCE)):
+        # One writer at a time, so that ids rise in the order of the commits, which packs rely on.
+        with settings.HOME.lock("metrics"):
+            began = time.monotonic()
+            rows.insert_new(Metric, _COLUMNS, batch)
+            held_s = time.monotonic() - began
+            curves.pack(job.id)
+            if len(batch) == ROWS_AT_ONCE:  # a recovery may be waiting to write, and SQLite keeps no queue
+                time.sleep(min(held_s, LONGEST_PAUSE_S))
     rotation.take(job, _REPORT.findall(lines), valid_until)
-    live.announce([job.id])
+    live.announce([job.id], live.Topic.METRICS)
 
 
 def _rows(
@@ -37,3 +54,17 @@ def _rows(
                 for name, value in values.items():
                     text = name.replace("\0", "").encode(errors="replace").decode()[:200]
                     yield job, text, rank, int(version), int(position), None if math.isnan(value) else value, at
+
+
+def page(job: Job, name: str | None, rank: int | None, cursor: str, limit: int) -> paging.Page[Metric]:
+    """Every point, in the order of the table's own index: by name, rank, version and position."""
+    found = job.metrics.order_by(*_PLACE)
+    found = found if name is None else found.filter(name=name)
+    found = found if rank is None else found.filter(rank=rank)
+    if cursor:
+        # Only as one row value, and without the columns that are fixed, does a comparison let the index seek.
+        fixed = 0 if name is None else 1 if rank is None else 2
+        place = paging.decode(cursor, tuple[paging.Text, paging.Number, paging.Number, paging.Number])[fixed:]
+        columns = ", ".join(f'"{column}"' for column in _PLACE[fixed:])
+        found = found.filter(RawSQL(f"({columns}) > ({', '.join(['%s'] * len(place))})", place, BooleanField()))
+    return paging.cut(list(found[: limit + 1]), limit, _PLACE)

@@ -1,15 +1,20 @@
 """Long lists, a page at a time. A cursor names the last row seen, so rows that come and go shift no page."""
 
 import base64
-import json
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 from django.core.exceptions import ValidationError
 from django.db.models import F, Model, Q, QuerySet
 
 from controlplane.services.errors import invalid
 
 M = TypeVar("M", bound=Model)
+Text = Annotated[str, msgspec.Meta(pattern="^[^\\x00]*$")]
+Number = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_FOREIGN = "that is not a cursor of this list"
 
 
 class Page(NamedTuple, Generic[M]):
@@ -24,23 +29,35 @@ def page(rows: QuerySet[M], cursor: str, limit: int, order: str = "-id") -> Page
     if field != "id":
         ordering.insert(0, F(field).desc(nulls_last=True) if descending else F(field).asc(nulls_last=True))
     if cursor:
+        value, id = decode(cursor, tuple[Text | Number | float | bool | None, Number])
         try:
-            rows = rows.filter(_after(cursor, field, "lt" if descending else "gt"))
-        except (ValueError, TypeError, OverflowError, RecursionError, ValidationError):
-            raise invalid("cursor", "that is not a cursor of this list") from None
-    found = list(rows.order_by(*ordering)[: limit + 1])
+            rows = rows.filter(_after(field, value, id, "lt" if descending else "gt"))
+        except (ValueError, TypeError, OverflowError, ValidationError):  # it is of a list in another order
+            raise invalid("cursor", _FOREIGN) from None
+    return cut(list(rows.order_by(*ordering)[: limit + 1]), limit, (field, "id"))
+
+
+def cut(found: list[M], limit: int, fields: Sequence[str]) -> Page[M]:
+    """`found` was asked for one row more than the limit, which tells whether there is a next page."""
     if len(found) <= limit:
         return Page(found, None)
-    last = found[limit - 1]
-    place = json.dumps([getattr(last, field), last.pk], default=str)
-    return Page(found[:limit], base64.urlsafe_b64encode(place.encode()).decode().rstrip("="))
+    place = msgspec.msgpack.encode([_plain(getattr(found[limit - 1], field)) for field in fields])
+    return Page(found[:limit], base64.urlsafe_b64encode(place).decode().rstrip("="))
 
 
-def _after(cursor: str, field: str, beyond: str) -> Q:
-    value, id = json.loads(base64.urlsafe_b64decode(cursor + "=="))
-    if isinstance(value, list | dict) or b"\0" in str(value).encode():
-        raise ValueError
-    later_id = Q(**{f"id__{beyond}": int(id)})
+def _plain(value: object) -> object:
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def decode(cursor: str, shape: Any) -> Any:
+    try:
+        return msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor + "=="), type=shape)
+    except (ValueError, msgspec.DecodeError):
+        raise invalid("cursor", _FOREIGN) from None
+
+
+def _after(field: str, value: object, id: int, beyond: str) -> Q:
+    later_id = Q(**{f"id__{beyond}": id})
     if field == "id":
         return later_id
     missing = Q(**{f"{field}__isnull": True})
