@@ -157,7 +157,7 @@ def test_npy_is_shared_out_like_text(tmp_path):
     [
         (np.array([[1, 2], [3, np.nan]]), "row 1, column 1: nan"),
         (np.zeros((2, 2, 2)), r"shape \(2, 2, 2\)"),
-        (np.array([{}], dtype=object), "not a .npy file of numbers"),
+        (np.array([{}], dtype=object), "array of object"),
     ],
 )
 def test_npy_that_is_not_rows_of_finite_numbers_is_refused(tmp_path, array, message):

@@ -2,11 +2,14 @@
 
 import csv
 import re
+from dataclasses import dataclass
 
 from workers.workloads.tables.share import Decimal
 
 SPACES = " "
 """The delimiter that stands for any run of white space."""
+COLONS = "::"
+"""MovieLens' delimiter, which knows no quotes."""
 
 MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "inf", "-inf", "infinity"])
 
@@ -23,14 +26,32 @@ def _spelling(mark: str, group: str) -> tuple[re.Pattern[str], dict[int, str | N
 
 # While the decimal mark is unknown, a comma must not be taken for a thousands separator.
 _SPELLINGS = {"point": _spelling(".", ","), "comma": _spelling(",", "."), None: _spelling(".", "")}
+_ANY_NUMBER = re.compile("|".join(pattern.pattern for pattern, _ in _SPELLINGS.values()))
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+    numeric: tuple[int, ...]
+    """Positions of the numbers."""
+
+    @property
+    def is_words(self) -> bool:
+        return not self.numeric and any(cell.lower() not in MISSING for cell in self.cells)
+
+    @property
+    def filled(self) -> int:
+        """The width without trailing empty cells."""
+        return next((width for width in range(len(self.cells), 0, -1) if self.cells[width - 1]), 0)
 
 
 def split(line: str, delimiter: str) -> list[str]:
     """The cells of a line, without their quotes and padding."""
-    if '"' not in line:
+    if '"' not in line or delimiter == COLONS:
         cells = line.split(None if delimiter == SPACES else delimiter)
     elif delimiter == SPACES:
-        cells = [quoted or bare for quoted, bare in _QUOTED_OR_BARE.findall(line)]
+        cells = [quoted.replace('""', '"') or bare for quoted, bare in _QUOTED_OR_BARE.findall(line)]
     else:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     return [cell.strip() for cell in cells]
@@ -44,4 +65,4 @@ def number(cell: str, decimal: Decimal | None) -> float | None:
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number under either decimal mark."""
-    return any(pattern.fullmatch(cell) for pattern, _ in _SPELLINGS.values())
+    return _ANY_NUMBER.fullmatch(cell) is not None

@@ -8,18 +8,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workers.workloads.tables.cells import MISSING, SPACES, is_number, number, split
-from workers.workloads.tables.columns import advise_without, choose_columns
+from workers.workloads.tables import doubts
+from workers.workloads.tables.cells import COLONS, MISSING, SPACES, Row, is_number, number, split
+from workers.workloads.tables.columns import Choice, choose
 from workers.workloads.tables.share import Decimal, Hints, TableError
 
 # In order of preference, where two explain the lines equally well.
-DELIMITERS = ("\t", ";", "|", ",")
+DELIMITERS = ("\t", COLONS, ";", "|", ",")
+_TELLING_CELLS = 40
 
 
 @dataclass(frozen=True)
 class Line:
     number: int
     text: str
+    start_byte: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,64 +36,55 @@ class Layout:
     """Cells in a row, as the file has them."""
     least_width: int
     """The same without the empty columns that spreadsheets export beside a table."""
-    presumed_empty: frozenset[int]
+    presumed_empty: tuple[int, ...]
     """Positions left out only because the first lines have nothing there. A value in one must not go unnoticed."""
-    columns: tuple[int, ...]
-    """Positions to read."""
-    names: tuple[str, ...]
+    choice: Choice
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: list[str]
-    numeric: tuple[int, ...]
-    """Positions of the numbers."""
-
-    @property
-    def is_words(self) -> bool:
-        return not self.numeric and any(cell.lower() not in MISSING for cell in self.cells)
-
-    @property
-    def filled(self) -> int:
-        """The width without trailing empty cells."""
-        return max((position + 1 for position, cell in enumerate(self.cells) if cell), default=0)
-
-
-def find_layout(head: Sequence[Line], hints: Hints) -> Layout:
+def find_layout(head: Sequence[Line], hints: Hints, id_columns: int) -> Layout:
     """`head` is the file's first non-empty lines, reaching past any that `hints` skips."""
     if any("\0" in line.text for line in head):
         raise TableError("is not UTF-8 text (it may be UTF-16, a workbook or an archive): save it as CSV in UTF-8")
-    candidates = [line for line in head if line.number > (hints.skip or 0) and not is_comment(line)]
-    delimiter = _find_delimiter(candidates, hints.decimal)
+    detect = hints.skip is None
+    candidates = [line for line in head if line.number > (hints.skip or 0)]
+    # After --skip, what starts with # may be an id.
+    candidates = [line for line in candidates if (id_columns and not detect) or not is_comment(line)]
+    delimiter = _find_delimiter(candidates, hints.decimal, id_columns)
     rows = [_row(line, delimiter) for line in candidates]
     if not any(row.numeric for row in rows):
         raise TableError("has no rows of numbers" + (f" in lines 1 to {head[-1].number}" if head else ""))
-    rows = rows if hints.skip is not None else rows[_count_preamble(rows) :]
+    if detect:
+        rows = rows[_count_preamble(rows) :]
     above = [line for line in head if line.number < rows[0].line]
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    regular = [row for row in rows if len(row.cells) == width]
-    header = _row(Line(above[-1].number, above[-1].text.lstrip("#")), delimiter) if above else None
-    fits = header is not None and max(row.filled for row in regular) <= len(header.cells) and header.filled <= width
-    names = tuple([*header.cells, *[""] * width][:width]) if header and fits else ()
+    if detect and _find_header(above, rows, delimiter)[1] == () and doubts.is_pandas_header(rows[0], rows[1:]):
+        above, rows = [line for line in head if line.number <= rows[0].line], rows[1:]
+    header, names = _find_header(above, rows, delimiter)
+    regular = _regular(rows)
+    width = len(regular[0].cells)
     used = tuple(p for p in range(width) if (names and names[p]) or any(row.cells[p] for row in regular))
-    columns = used if hints.columns is None else choose_columns(hints.columns, names, width)
+    choice = choose(hints.columns, names, width, used, id_columns)
+    if hints.decimal is None and delimiter == ",":
+        texts = [line.text for line in candidates if line.number >= rows[0].line]
+        doubts.refuse_lone_decimal_commas(header, rows, texts)
     if hints.columns is None and header and header.filled > 1:
-        _refuse_row_numbers(header, regular, used)
-    if hints.skip is None:
-        _refuse_numbered_header(regular, used, has_header=bool(names))
-        if header and not fits and delimiter != SPACES and not is_comment(above[-1]):
-            _refuse_misfit_header(header, width)
+        doubts.refuse_row_numbers(header, regular, used, choice)
+    if detect:
+        skipped = [_row(line, delimiter) for line in above if not line.text.startswith("# ")]
+        doubts.refuse_skipped_row([row for row in skipped if row.cells[0] or not names], width, choice)
+        if not names and regular[0] is rows[0]:
+            doubts.refuse_header_of_numbers(regular[0], regular[1:], used)
+        if header and not names and delimiter != SPACES and not is_comment(above[-1]):
+            doubts.refuse_misfit_header(header, width)
+    reads_all = hints.columns is None and not id_columns
     return Layout(
         delimiter=delimiter,
-        decimal=hints.decimal or _find_decimal(regular, columns, delimiter),
+        decimal=hints.decimal or _find_decimal(regular, choice.numbers, delimiter),
         skip=above[-1].number if above else 0,
         first_line=rows[0].line,
         width=width,
         least_width=used[-1] + 1,
-        presumed_empty=frozenset(range(width) if hints.columns is None else ()).difference(used),
-        columns=columns,
-        names=names,
+        presumed_empty=tuple(sorted(set(range(width if reads_all else 0)).difference(used))),
+        choice=choice,
     )
 
 
@@ -99,17 +93,38 @@ def is_comment(line: Line) -> bool:
     return line.text.startswith("#") and not line.text.startswith(("#N/A", "#DIV/", "#NUM!", "#REF!", "#VALUE!"))
 
 
-def _row(line: Line, delimiter: str) -> _Row:
+def _row(line: Line, delimiter: str) -> Row:
     cells = split(line.text, delimiter)
-    return _Row(line.number, cells, tuple(position for position, cell in enumerate(cells) if is_number(cell)))
+    return Row(line.number, cells, tuple(position for position, cell in enumerate(cells) if is_number(cell)))
 
 
-def _find_delimiter(lines: Sequence[Line], decimal: Decimal | None) -> str:
-    """The delimiter that leaves the most digits inside cells that are numbers."""
+def _regular(rows: Sequence[Row]) -> list[Row]:
+    """Those of the commonest width."""
+    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    return [row for row in rows if len(row.cells) == width]
 
-    def digits_explained(delimiter: str) -> int:
-        numbers = "".join(cell for line in lines for cell in split(line.text, delimiter) if is_number(cell))
-        return sum(map(numbers.count, "0123456789"))
+
+def _find_header(above: Sequence[Line], rows: Sequence[Row], delimiter: str) -> tuple[Row | None, tuple[str, ...]]:
+    """The line above the rows, and its names if it has one for each column."""
+    if not above:
+        return None, ()
+    header, regular = _row(Line(above[-1].number, above[-1].text.lstrip("#")), delimiter), _regular(rows)
+    width = len(regular[0].cells)
+    fits = max(row.filled for row in regular) <= len(header.cells) and header.filled <= width
+    return header, tuple([*header.cells, *[""] * width][:width]) if fits else ()
+
+
+def _find_delimiter(lines: Sequence[Line], decimal: Decimal | None, id_columns: int) -> str:
+    """The delimiter that leaves the most digits inside cells that are numbers.
+
+    Ids may hold digits and delimiters, so for ratings it must first split the most lines into equally many cells.
+    """
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        cells = [split(line.text, delimiter) for line in lines]
+        numbers = "".join(cell for row in cells for cell in row[:_TELLING_CELLS] if is_number(cell))
+        widths = Counter(len(row) for row in cells if len(row) > id_columns > 0 and any(map(is_number, row)))
+        return max(widths.values(), default=0), sum(map(numbers.count, "0123456789"))
 
     def separates(delimiter: str, line: Line) -> bool:
         # A stray tab after "100 200" must not turn it into one number with grouped digits.
@@ -121,15 +136,15 @@ def _find_delimiter(lines: Sequence[Line], decimal: Decimal | None) -> str:
     present = [delimiter for delimiter in DELIMITERS if any(separates(delimiter, row) for row in rows)]
     if decimal == "comma" and "," in present and not any('"' in row.text for row in rows):
         present.remove(",")
-    return max([*present, SPACES], key=digits_explained) if present else SPACES
+    return max([*present, SPACES], key=merit) if present else SPACES
 
 
-def _count_preamble(rows: Sequence[_Row]) -> int:
+def _count_preamble(rows: Sequence[Row]) -> int:
     """How many leading rows are titles and headers. One that may be a damaged row of data is left to be refused."""
     shapes = Counter((row.numeric, row.filled) for row in reversed(rows) if row.numeric)
     numeric, filled = shapes.most_common(1)[0][0]
 
-    def is_title(row: _Row) -> bool:
+    def is_title(row: Row) -> bool:
         opens_with_words = 0 not in row.numeric and row.cells[0].lower() not in MISSING
         return row.is_words or (numeric[0] == 0 and opens_with_words and row.filled != filled)
 
@@ -143,37 +158,7 @@ def _count_preamble(rows: Sequence[_Row]) -> int:
     return count
 
 
-def _refuse_row_numbers(header: _Row, rows: Sequence[_Row], used: Sequence[int]) -> None:
-    """pandas and R save row numbers as a first column with no name. Clustered, they would swamp the data."""
-    unnamed = not header.cells[0] or header.filled == len(used) - 1
-    firsts = [row.cells[0] for row in rows]
-    counts_up = len(rows) > 2 and any(firsts == [str(start + n) for n in range(len(rows))] for start in (0, 1))
-    if counts_up and unnamed:
-        raise TableError(f"line {header.line}, column 0: has no name and numbers the rows", advise_without(0, used))
-
-
-def _refuse_numbered_header(rows: Sequence[_Row], used: Sequence[int], has_header: bool) -> None:
-    """pandas names the columns of a plain array 0, 1, 2..., which reads as a row."""
-    first, *rest = rows
-    cells = [cell for cell in first.cells if cell]
-    counts_up = len(cells) > 1 and cells == [str(n) for n in range(len(cells))]
-    if counts_up and not has_header and rest and not any(row.cells[used[-1]].lstrip("-").isdigit() for row in rest):
-        raise TableError(
-            f"line {first.line} counts up from 0, so it may be a header or a row",
-            f"pass --skip {first.line} for a header, or --skip {first.line - 1} for a row",
-        )
-
-
-def _refuse_misfit_header(header: _Row, width: int) -> None:
-    """Unquoted decimal commas between commas show only as rows that are wider than their header."""
-    if header.filled > 1:
-        raise TableError(
-            f"line {header.line} has {header.filled} names, but the rows below it have {width} cells",
-            f"if it is a title, pass --skip {header.line}",
-        )
-
-
-def _find_decimal(rows: Sequence[_Row], columns: Sequence[int], delimiter: str) -> Decimal | None:
+def _find_decimal(rows: Sequence[Row], columns: Sequence[int], delimiter: str) -> Decimal | None:
     """The mark shown by the first cell that can be read in only one way, as 1,5 can and 1,500 cannot."""
     doubt = None
     for row in rows:

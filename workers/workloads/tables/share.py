@@ -1,9 +1,12 @@
-"""What every format's reader is given, and what it gives back."""
+"""What the reader is given and gives back, and what it asks of each format."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -36,6 +39,51 @@ class Share:
     skipped_lines: int = 0
 
 
-def share_of(total_rows: int, rank: int, world_size: int) -> range:
+class Block(NamedTuple):
+    """Rows of a shard that can be read by themselves. Text alone needs to say where they lie."""
+
+    rows: int
+    lines: int = 0
+    start_byte: int = 0
+    stop_byte: int = 0
+
+
+class Batch(NamedTuple):
+    """Consecutive rows: an array of integers or strings for each column of ids, and the numbers."""
+
+    ids: list[pa.Array]
+    numbers: Floats
+
+    def cut(self, first_row: int, wanted: range) -> "Batch":
+        rows = slice(max(wanted.start - first_row, 0), max(wanted.stop - first_row, 0))
+        return Batch([column[rows] for column in self.ids], self.numbers[rows])
+
+
+class Shard(Protocol):
+    """One file of a table, with its columns chosen. Ratings have two columns of ids before their one of numbers."""
+
+    @property
+    def width(self) -> int:
+        """Numbers in a row."""
+
+    @property
+    def skipped_lines(self) -> int: ...
+
+    def sibling(self, path: Path) -> Self:
+        """Another file of the same table, which must have the same columns."""
+
+    def survey(self, span: range) -> list[Block]:
+        """The blocks that begin in these bytes of the file. Spans that tile the file give each block once."""
+
+    def read(self, blocks: Sequence[Block], wanted: range) -> Iterator[Batch]:
+        """The wanted rows, given all of the file's blocks."""
+
+
+def share_of(total: int, rank: int, world_size: int) -> range:
     """The rows that a rank holds. Shares follow rank order and differ by at most one row."""
-    return range(total_rows * rank // world_size, total_rows * (rank + 1) // world_size)
+    return range(total * rank // world_size, total * (rank + 1) // world_size)
+
+
+def overlap(wanted: range, start: int, length: int) -> range:
+    """The part of `wanted` that lies in `length` places from `start`, counted from there."""
+    return range(max(wanted.start - start, 0), min(wanted.stop - start, length))

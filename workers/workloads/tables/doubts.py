@@ -1,0 +1,112 @@
+"""Files with two plausible readings, where the wrong one would go unnoticed. Each gets the option that settles it."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from workers.workloads.tables.cells import MISSING, Row, is_number
+from workers.workloads.tables.columns import Choice, spell_columns
+from workers.workloads.tables.share import TableError
+
+_WHOLE = re.compile(r"-?[0-9]{1,18}")
+_WHOLE_OR_DECIMAL_COMMA = re.compile(r"-?[0-9]+(?:,[0-9]+)?")
+# A table typed by hand, such as 1,2 above 3,4, is too short to show a pattern in its digits.
+_FEWEST_TELLING_ROWS = 12
+# One fraction in ten starts with a zero, so this many without one are not fractions.
+_ROWS_THAT_WOULD_SHOW_A_ZERO = 40
+
+
+def is_pandas_header(first: Row, rest: Sequence[Row]) -> bool:
+    """pandas names the columns of a plain array 0, 1, 2... This is true only where that cannot well be a row."""
+    indexed = not first.cells[0] and all(row.cells[0] for row in rest)
+    names = first.cells[indexed:]
+    if not rest or not names or names != [str(n) for n in range(len(names))]:
+        return False
+    return indexed or (len(names) > 3 and all("." in cell or "," in cell for row in rest for cell in row.cells))
+
+
+def refuse_header_of_numbers(first: Row, rest: Sequence[Row], used: Sequence[int]) -> None:
+    """Columns are also named by position, year or wavelength. Such names rise in even steps."""
+    cells = [first.cells[position] for position in used if first.cells[position]]
+    if not rest or not all(map(_WHOLE.fullmatch, cells)):
+        return
+    names = list(map(int, cells))
+    steps = {right - left for left, right in pairwise(names)}
+    fractions_below = not any(_WHOLE.fullmatch(row.cells[used[-1]]) for row in rest)
+    if names == list(range(len(names))):
+        counts_on = rest[0].cells[used[0]] == str(len(names))
+        doubtful = fractions_below or (len(names) > 1 and not counts_on)
+    else:
+        years = steps == {1} and 1800 < names[0] < 2200
+        doubtful = len(names) > 2 and len(steps) == 1 and min(steps) > 0 and (fractions_below or years)
+    if doubtful:
+        raise TableError(
+            f"line {first.line} counts up from {names[0]}, so it may be a header or a row",
+            f"pass --skip {first.line} for a header, or --skip {first.line - 1} for a row",
+        )
+
+
+def refuse_skipped_row(skipped: Sequence[Row], width: int, choice: Choice) -> None:
+    """A first row with text in it and its numbers missing looks like a header, and an id can look like a title."""
+    for row in skipped:
+        if len(row.cells) != width or not all(row.cells[position] for position in choice.ids):
+            continue
+        values = [row.cells[position].lower() for position in choice.numbers]
+        if choice.ids:
+            doubtful = values[0] in MISSING or is_number(values[0])
+        else:
+            doubtful = all(value and value in MISSING for value in values)
+        if doubtful:
+            raise TableError(
+                f"line {row.line}, {choice.name(choice.numbers[0])}: with {row.cells[choice.numbers[0]]!r} there, "
+                "the line may be a header or a row",
+                f"pass --skip {row.line} for a header, or --skip {row.line - 1} for a row",
+            )
+
+
+def refuse_row_numbers(header: Row, rows: Sequence[Row], used: Sequence[int], choice: Choice) -> None:
+    """pandas and R save row numbers as a first column with no name, and keep them when rows are dropped or shuffled."""
+    firsts = [row.cells[0] for row in rows]
+    if header.cells[0]:
+        counts_up = len(rows) > 2 and firsts == [str(n + 1) for n in range(len(rows))]
+        numbered = header.filled == len(used) - 1 > 1 and counts_up
+    else:
+        numbered = all(map(_WHOLE.fullmatch, firsts)) and len(set(firsts)) > len(firsts) / 2
+    if numbered and len(used) > 1:
+        others = used[1:4] if choice.ids else used[1:]
+        raise TableError(
+            f"line {header.line}, column 0: has no name and numbers the rows",
+            f"to leave the column out, pass --columns {spell_columns(others)}",
+        )
+
+
+def refuse_misfit_header(header: Row, width: int) -> None:
+    """Unquoted decimal commas between commas show only as rows that are wider than their header."""
+    if header.filled > 1:
+        raise TableError(
+            f"line {header.line} has {header.filled} names, but the rows below it have {width} cells",
+            f"if it is a title, pass --skip {header.line}",
+        )
+
+
+def refuse_lone_decimal_commas(header: Row | None, rows: Sequence[Row], texts: Sequence[str]) -> None:
+    """21,5 is one number or two. The digits after the commas often tell which, as fractions have zeros in front."""
+    if (header and header.filled > 1) or not all(_WHOLE_OR_DECIMAL_COMMA.fullmatch(text.strip()) for text in texts):
+        return
+    pairs = [row for row in rows if len(row.cells) == 2]
+    longer = [row.cells[1] for row in pairs if len(row.cells[1]) > 1]
+    lengths = {len(row.cells[1]) for row in pairs}
+    if any(after.startswith("0") for after in longer) or any(row.cells[0] == "-0" for row in pairs):
+        doubtful = True
+    elif any(after.endswith("0") for after in longer) and len(lengths) > 1:
+        doubtful = False  # fractions are either padded to one length or end in another digit
+    elif len(longer) >= _ROWS_THAT_WOULD_SHOW_A_ZERO and (min(lengths) > 2 or any(it[-1] == "0" for it in longer)):
+        doubtful = False
+    else:
+        named = header is not None and len(header.cells) == 1
+        doubtful = bool(pairs) and (named or len(rows) >= _FEWEST_TELLING_ROWS)
+    if doubtful:
+        raise TableError(
+            f"line {pairs[0].line}: {','.join(pairs[0].cells)!r} may be a number with a decimal comma, or two numbers",
+            "pass --decimal comma for one column, or --decimal point for two",
+        )
