@@ -67,7 +67,7 @@ async def spawn(
     request = Request(
         kind=app.kind.value,
         target=str(in_snapshot) if app.kind is AppKind.EXECUTABLE and app.target.startswith("./") else app.target,
-        args=[workspace.argument(argument) for argument in app.args],
+        args=[workspace.argument(argument, app.kind) for argument in app.args],
         code=str(workspace.code),
         directory=str(workspace.directory),
         environment=frozen | environment.for_rank(assignment, order) | line,

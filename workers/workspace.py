@@ -20,6 +20,7 @@ from closeranks.messages.rank import ShardWritten
 from closeranks.places import sees
 from workers.cache import Cache
 from workers.uplink import Uplink, persist
+from workers.workloads.shards import is_shard_of
 
 OUR_PACKAGES = ("workers", "dashboard", "controlplane")
 COPY_LIMIT = 64 << 20  # a larger input is a link to the cache's read-only file
@@ -102,13 +103,17 @@ class Workspace:
                 path.symlink_to(source)
         self._placed.write_text(json.dumps({str(path): path.lstat().st_mtime_ns for path in placed}))
 
-    def argument(self, text: str) -> str:
+    def argument(self, text: str, kind: AppKind) -> str:
         """An argument as it must read on this node, where it names fetched inputs that it would not find."""
         whole = "=" not in text or os.path.normpath(self.directory / text) in self._fetched
         option, equals, value = ("", "", text) if whole else text.partition("=")
         if not (self.in_place or value.startswith("/")):
             return text
-        return option + equals + self._fetched.get(os.path.normpath(self.directory / value), value)
+        path = os.path.normpath(self.directory / value)
+        # The node may have a folder of that name with other shards in it. A script's folder may be where it writes.
+        if kind is AppKind.BUILT_IN and any(is_shard_of(Path(path), Path(it)) for it in self._fetched):
+            return option + equals + str(self._mirror(path))
+        return option + equals + self._fetched.get(path, value)
 
     def upload_shard(self, path: Path, attempt: int, shard: ShardWritten) -> None:
         with path.open("rb") as file:

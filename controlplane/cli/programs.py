@@ -18,7 +18,7 @@ from closeranks.errors import Error
 from closeranks.messages.job import MOST_INPUTS, App, AppKind, Input
 from closeranks.places import locate
 from controlplane.cli import snapshot
-from workers.workloads.options import BUILT_INS
+from workers.workloads.options import BUILT_INS, files_named
 
 # An input up to this size is uploaded even to a cluster on this machine, since another node may join later.
 ALWAYS_UPLOADED = 32 << 20
@@ -31,6 +31,7 @@ class Command:
     args: list[str]
     file: Path | None = None  # if it is to run from the snapshot
     python: str | None = None  # if the command line names one
+    inputs: Sequence[Path] = ()  # of a built-in, whose arguments may stand for many files
 
     @property
     def folder(self) -> Path | None:
@@ -69,8 +70,7 @@ def read_command(words: Sequence[str]) -> Command:
             raise click.UsageError("-m needs a module's name")
         return Command(AppKind.MODULE, args[0], args[1:])
     if first in BUILT_INS:
-        BUILT_INS[first]().parse_args(args)
-        return Command(AppKind.BUILT_IN, first, args)
+        return Command(AppKind.BUILT_IN, first, args, inputs=files_named(BUILT_INS[first]().parse_args(args)))
     path = Path(first)
     if path.is_file() and first.endswith(".py"):
         return Command(AppKind.SCRIPT, first, args, path.resolve())  # as Python does, to find its neighbours
@@ -104,6 +104,7 @@ def app_of(command: Command, root: Path | None) -> App:
 def find_inputs(commands: Sequence[Command], named: Iterable[Path], needs: Sequence[Path]) -> list[Path]:
     words = (it for command in commands for word in command.args for it in (word, word.partition("=")[2]))
     paths = [absolute(word) for word in words if os.path.isfile(word)]  # noqa: PTH113  # Path raises on a long word
+    paths += [absolute(path) for command in commands for path in command.inputs]
     for path in map(absolute, named):
         paths += itertools.islice(filter(Path.is_file, path.rglob("*")), MOST_INPUTS + 1) if path.is_dir() else [path]
     if len(paths) > MOST_INPUTS:

@@ -11,7 +11,8 @@ from workers.workloads.options import BUILT_INS
     [
         ([__file__], "required: -k"),
         (["absent.csv", "-k", "2"], "no such file: absent.csv"),
-        ([".", "-k", "2"], "not a regular file"),
+        (["/dev/null", "-k", "2"], "not a regular file"),
+        (["part-{rank}", "-k", "2"], "no such file: part-0"),
         ([__file__, "-k", "0"], "'0' is not a whole number of 1 or more"),
         ([__file__, "-k", "2.5"], "'2.5' is not a whole number"),
         ([__file__, "-k", "2", "--tolerance", "nan"], "'nan' is not a number of 0 or more"),

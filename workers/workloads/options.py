@@ -9,6 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from workers.workloads.shards import NoShards, list_shards
+
+TABLE_HELP = "CSV, TSV, space-separated text, .npy or Parquet: a file (gzipped or not), a folder, or data/part-{rank}"
 DRAWN_STARTS = ("k-means++", "random")
 
 
@@ -23,13 +26,17 @@ def parse(parser: argparse.ArgumentParser, refuse: Callable[[str], NoReturn]) ->
     return parser.parse_args()
 
 
-def _existing_file(text: str) -> Path:
-    path = Path(text)
-    if not path.exists():
-        raise argparse.ArgumentTypeError(f"no such file: {text}")
-    if not path.is_file():
-        raise argparse.ArgumentTypeError(f"{text} is not a regular file")
-    return path
+def files_named(options: argparse.Namespace) -> list[Path]:
+    """The job's inputs, with each folder and pattern listed."""
+    return [shard for value in vars(options).values() if isinstance(value, Path) for shard in list_shards(value)]
+
+
+def _table(text: str) -> Path:
+    try:
+        list_shards(Path(text))
+    except NoShards as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return Path(text)
 
 
 def _start(text: str) -> str | Path:
@@ -70,7 +77,7 @@ def kmeans_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("data", type=_existing_file, metavar="DATA", help="CSV, TSV or space-separated text (or .gz of it), or .npy")
+    add("data", type=_table, metavar="DATA", help=TABLE_HELP)
     add("-k", type=_at_least(1), required=True, help="the number of clusters")
     add("--init", type=_start, default="k-means++", help="k-means++ (default), random, or a file of K centroids")
     add("--seed", type=_at_least(0), default=0, metavar="S", help="seed of the start (default: %(default)s)")

@@ -20,8 +20,13 @@ def is_pattern(source: Path) -> bool:
 
 def list_shards(source: Path) -> list[Path]:
     """At least one file, in the table's order."""
-    if is_pattern(source):
-        return _numbered(str(source))
+    try:
+        return _numbered(str(source)) if is_pattern(source) else _listed(source)
+    except OSError as error:
+        raise NoShards(f"{source}: {error.strerror}") from None
+
+
+def _listed(source: Path) -> list[Path]:
     if not source.exists():
         raise NoShards(f"no such file: {source}")
     # Spark, Hadoop and file managers leave _SUCCESS, .crc files and .DS_Store beside the shards.
@@ -34,14 +39,22 @@ def list_shards(source: Path) -> list[Path]:
     return sorted(shards, key=_natural_order)
 
 
+def is_shard_of(source: Path, path: Path) -> bool:
+    """Judged by the names alone."""
+    return path.parent == source or _spelling(str(source)).fullmatch(str(path)) is not None
+
+
+def _spelling(pattern: str) -> re.Pattern[str]:
+    return re.compile("([0-9]+)".join(map(re.escape, pattern.split(RANK))))
+
+
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
     pieces = re.split(r"([0-9]+)", path.name)
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path.name
 
 
 def _numbered(pattern: str) -> list[Path]:
-    pieces = pattern.split(RANK)
-    spelling = re.compile("([0-9]+)".join(map(re.escape, pieces)))
+    pieces, spelling = pattern.split(RANK), _spelling(pattern)
     found: dict[int, Path] = {}
     for name in sorted(glob.glob("[0-9]*".join(map(glob.escape, pieces)))):  # noqa: PTH207  # it may be absolute
         match = spelling.fullmatch(name)
