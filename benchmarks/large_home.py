@@ -157,7 +157,9 @@ def _fill(scale):
     described = msgspec.to_builtins(Machine("rack", [list(range(20))], 64 << 30, "x86_64"))
     with transaction.atomic():
         joined = {"join_token": Token.objects.get(kind="join"), "slots": 20, "machine": described, "state": "stopped"}
-        nodes = Node.objects.bulk_create(Node(name=f"rack-{it:02}", identity=it, **joined) for it in range(NODES))
+        nodes = Node.objects.bulk_create(
+            Node(name=f"rack-{it:02}", identity=it, joined_at=now, stretches=False, **joined) for it in range(NODES)
+        )
         jobs = list(_ended_jobs(owner, count - 3, now - timedelta(seconds=20 * count), dice))
         wide, curved, chatty = (next(_ended_jobs(owner, 1, now, dice, size)) for size in (RANKS, 4, 4))
         rows.insert(*jobs, wide, curved, chatty)
