@@ -29,10 +29,13 @@ if TYPE_CHECKING:
         version,
         world_size,
     )
+    from closeranks.rotation import Rotator, Visit
 
 __all__ = [
     "Error",
     "Mismatch",
+    "Rotator",
+    "Visit",
     "allgather",
     "allreduce",
     "alltoall",
@@ -62,7 +65,7 @@ def __getattr__(name: str) -> Any:
     """Load NumPy on first use: the command line imports this package too, and must answer sooner than that."""
     if name not in __all__:
         raise AttributeError(f"module 'closeranks' has no attribute {name!r}")
-    from closeranks import api
+    from closeranks import api, rotation
 
-    globals()[name] = call = getattr(api, name)
+    globals()[name] = call = getattr(rotation if name in ("Rotator", "Visit") else api, name)
     return call

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from closeranks import api
 from closeranks.errors import Error
+from closeranks.flights import Flight
 from closeranks.results import Array
 from closeranks.rotation_table import Row
 from closeranks.trees import pack
@@ -61,7 +61,7 @@ class Rotator:
         if api.version():
             raise Error("a program has one Rotator, which takes the place of load_checkpoint() and checkpoint()")
         self._table: Array = api.broadcast(draw_table(self._ranks, epochs, seed) if self._rank == 0 else None)
-        self._arriving: list[Future[Any] | None] = [None] * SLICES_PER_BLOCK
+        self._arriving: list[Flight[Any] | None] = [None] * SLICES_PER_BLOCK
         self._last_row: tuple[int, Row] | None = None
         self._has_run = False
 
@@ -113,10 +113,21 @@ class Rotator:
 
     def collect(self, root: int = 0) -> Iterator[tuple[int, Any]]:
         """Bring the root every slice with its number, a block at a time. All ranks iterate; the others get nothing."""
+        for _, slices in self._one_by_one(self.held(), root):
+            yield from slices.items()
+
+    def collect_local(self, root: int = 0) -> Iterator[tuple[int, Any]]:
+        """As `collect`, for each rank's number and `local`."""
+        return self._one_by_one(self.local, root)
+
+    def _one_by_one(self, own: object, root: int) -> Iterator[tuple[int, Any]]:
+        if not 0 <= root < self._ranks:
+            raise ValueError(f"root={root} is not a rank: the ranks are 0 to {self._ranks - 1}")
         for sender in range(self._ranks):
-            parcels: list[Any] = [None] * self._ranks
-            parcels[root] = self.held() if sender == self._rank else None
-            yield from (api.alltoall(parcels)[sender] or {}).items()
+            sends = self._rank == sender != root
+            arrived = api.alltoall([own if sends and rank == root else None for rank in range(self._ranks)])
+            if self._rank == root:
+                yield sender, own if sender == root else arrived[sender]
 
     def _visit(self, epoch: int, step: int, half: int, train: Callable[[Visit], object]) -> float:
         """A slice leaves only as the next one's visit begins, so no checkpoint has to wait for its journey."""

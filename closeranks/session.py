@@ -48,6 +48,9 @@ class Session:
             f"version {self.gang.version}:", *(f"{name}={value:g}" for name, value in values.items()), file=sys.stderr
         )
 
+    def report(self, kind: str, content: object) -> None:
+        """Tell the control plane of a rotation, by the way that metrics take."""
+
     def finalize(self) -> None:
         gang = self.gang
         if not gang.closed:
@@ -141,6 +144,12 @@ class RankSession(Session):
             self._logged[name] = count = self._logged.get(name, -1) + 1
             position = calls * LOGS_PER_CALL + count
             lines += f"[{gang.rank},{self.attempt},{gang.version},{position},{now!r},{json.dumps({name: value})}]\n"
+        self._spool(lines)
+
+    def report(self, kind: str, content: object) -> None:
+        self._spool(json.dumps({kind: [self.gang.rank, self.attempt, time.time(), content]}) + "\n")
+
+    def _spool(self, lines: str) -> None:
         try:
             os.write(self._metrics, lines.encode())
         except OSError as error:

@@ -53,7 +53,7 @@ def take(job: Job, lines: Iterable[bytes], valid_until: Mapping[tuple[int, int],
     RotationRows.objects.bulk_create(tables, ignore_conflicts=True)
     if steps:
         rows.insert_new(RotationStep, _STEP_COLUMNS, steps)
-        newest_dropped = max(step[1] for step in steps) - max(2, STEPS_KEPT // job.size**2)
+        newest_dropped = max(step[1] for step in steps) - max(2, STEPS_KEPT // max(1, job.size) ** 2)
         if newest_dropped >= 0:
             job.rotation_steps.filter(epoch__lte=newest_dropped).delete()
     if steps or tables:

@@ -12,6 +12,7 @@ from typing import NoReturn
 from workers.workloads.shards import NoShards, list_shards
 
 TABLE_HELP = "CSV, TSV, space-separated text, .npy or Parquet: a file (gzipped or not), a folder, or data/part-{rank}"
+MOST_FACTORS = 10_000
 DRAWN_STARTS = ("k-means++", "random")
 
 
@@ -94,5 +95,31 @@ def kmeans_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def mf_parser() -> argparse.ArgumentParser:
+    parser = _OneLineParser(
+        prog="mf",
+        description="Factorise a matrix of ratings by SGD with biases. Writes model.safetensors and result.json.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("ratings", type=_table, metavar="RATINGS", help=f"rows of user, item and rating. {TABLE_HELP}")
+    add("--test", type=_table, metavar="FILE", help="ratings to score the model on, laid out likewise")
+    add("--factors", type=_factors, default=100, metavar="K", help="for each user and item (default: %(default)s)")
+    add("--epochs", type=_at_least(1), default=20, metavar="N", help="passes over RATINGS (default: %(default)s)")
+    rate_help = "of learning in the first epoch; it falls evenly towards 0 (default: %(default)s)"
+    add("--rate", type=_at_least(0, float), default=0.04, metavar="R", help=rate_help)
+    penalty_help = "the weight of the L2 penalty (default: %(default)s)"
+    add("--regularization", type=_at_least(0, float), default=0.08, metavar="L", help=penalty_help)
+    add("--seed", type=_at_least(0), default=0, metavar="S", help="of the start and the order (default: %(default)s)")
+    _add_table_options(parser)
+    return parser
+
+
+def _factors(text: str) -> float:
+    if (factors := _at_least(0)(text)) > MOST_FACTORS:
+        raise argparse.ArgumentTypeError(f"{text} is over the limit of {MOST_FACTORS:,}")
+    return factors
+
+
 # The module of the built-in NAME is workers.workloads.NAME.
-BUILT_INS: dict[str, Callable[[], argparse.ArgumentParser]] = {"kmeans": kmeans_parser}
+BUILT_INS: dict[str, Callable[[], argparse.ArgumentParser]] = {"kmeans": kmeans_parser, "mf": mf_parser}

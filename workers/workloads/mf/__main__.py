@@ -1,0 +1,3 @@
+from workers.workloads.mf import main
+
+main()
