@@ -10,6 +10,8 @@ from workers.warm.request import THREAD_VARIABLES
 
 # The node's own settings include its join token, and the environment that it was started in is not the job's.
 _NODES_OWN = ("CLOSERANKS_", "DJANGO_SETTINGS_MODULE", "VIRTUAL_ENV", "CONDA_PREFIX", *THREAD_VARIABLES)
+# Beginnings of the names of variables that are read before any Python code runs.
+READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "MALLOC_", "GLIBC_")
 
 
 def for_template(
@@ -17,9 +19,8 @@ def for_template(
 ) -> dict[str, str]:
     """What an interpreter reads as it starts, and so cannot differ between the ranks of one template."""
     inherited = {name: value for name, value in node.items() if not name.startswith(_NODES_OWN)}
-    environment = (
-        inherited | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", FOLDER_VARIABLE: str(folder)} | dict(given)
-    )
+    ours = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", FOLDER_VARIABLE: str(folder)}
+    environment = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"} | inherited | ours | dict(given)
     for name, first in (("PATH", Path(python).parent), ("PYTHONPATH", supplied)):
         environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))
     return environment

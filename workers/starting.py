@@ -10,17 +10,19 @@ from urllib.parse import quote, urlsplit
 from closeranks import tls
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
-from closeranks.messages.job import AppKind
+from closeranks.messages.job import AppKind, Program
 from closeranks.messages.node import Assignment, AttemptOrder
-from workers import environment
+from workers import environment, preloads
 from workers.facilities import Facilities
-from workers.templates import NoTemplate
-from workers.warm.request import Request, Started
+from workers.templates import NoTemplate, Templates
+from workers.warm.request import Lesson, Request, Started
 from workers.workloads.options import BUILT_INS
 from workers.workspace import Workspace
 
 # Long enough for a job that was waiting for the node to start first.
 SETTLE_S = 2
+# After a rank's last heavy import, before a template with all of them is built for its successors.
+QUIET_S = 2
 
 
 def own_template(node: Facilities) -> tuple[str, dict[str, str]]:
@@ -74,14 +76,50 @@ async def spawn(
         cores=order.cores,
     )
     if app.kind is not AppKind.EXECUTABLE:
-        preload = _note_built_in(node, app.target) if app.kind is AppKind.BUILT_IN else ()
         try:
-            return *await node.templates.fork(python, frozen, request, fds, preload), True
+            if app.kind is AppKind.BUILT_IN:
+                return *await node.templates.fork(python, frozen, request, fds, _note_built_in(node, app.target)), True
+            return *await _fork_program(node.templates, python, frozen, program, request, fds), True
         except NoTemplate as error:
             notify(f"{error}. Its ranks start cold.")
             start = [str(in_snapshot)] if app.kind is AppKind.SCRIPT else ["-m", app.target]
             request = request._replace(kind=AppKind.EXECUTABLE.value, target=python, args=[*start, *request.args])
     return *await node.templates.fork(*own_template(node), request, fds), False
+
+
+async def _fork_program(
+    templates: Templates, python: str, frozen: dict[str, str], program: Program, request: Request, fds: list[int]
+) -> tuple[Started, asyncio.Future[int]]:
+    """From the fullest template that is ready. A rank waits for one only if it would import as much itself."""
+    known = templates.experience((python, program.code_root, request.target))
+    if known.code != program.code:
+        script = Path(request.code, request.target) if request.kind == AppKind.SCRIPT else None
+        root = script.parent if script else Path(request.code)
+        known.meet(program.code, preloads.imports_torch(root, request.target, script))
+
+    def build() -> None:
+        known.built = recipe = known.recipe(whole=True)
+        templates.warm_up(python, recipe.environment(frozen), recipe.modules)
+
+    def build_soon() -> None:
+        if known.timer is not None:
+            known.timer.cancel()
+        known.timer = asyncio.get_running_loop().call_later(QUIET_S, build)
+
+    def learn(lesson: Lesson) -> None:
+        known.learn(lesson)
+        build_soon()
+
+    whole = known.recipe(whole=True)
+    choices = filter(None, (whole, known.built, known.recipe(whole=False)))
+    recipe = next((it for it in choices if templates.is_ready(python, it.environment(frozen), it.modules)), whole)
+    request, lesson_fd = request._replace(cold=known.must_start_cold), preloads.listen(learn)
+    try:
+        return await templates.fork(python, recipe.environment(frozen), request, [*fds, lesson_fd], recipe.modules)
+    except NoTemplate:  # perhaps only because one of these imports crashes
+        return await templates.fork(python, frozen, request, [*fds, lesson_fd])
+    finally:
+        os.close(lesson_fd)
 
 
 def launch(

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from closeranks.errors import Error
+from workers.preloads import Experience
 from workers.processes import Children
 from workers.warm.request import PACKAGE, THREAD_VARIABLES, Request, Started
 
-KEPT = 6
+KEPT = 8
+PROGRAMS_KEPT = 1000
 FORK_S = 3
 
 
@@ -33,11 +35,22 @@ class Templates:
     def __init__(self, folder: Path, children: Children) -> None:
         self._children = children
         self._templates: dict[tuple[str, tuple[tuple[str, str], ...], tuple[str, ...]], Template] = {}
+        self._experiences: dict[object, Experience] = {}
         # What the node supplies to any interpreter. Its own packages come first, so that both sides speak one protocol.
         # The libraries come last, so that they never replace the user's.
         self.first, self.libraries = folder / "first", folder / "libraries"
         _link(self.first, {"closeranks": "closeranks", PACKAGE: "workers.warm"})
         _link(self.libraries, {"redis": "redis", "async_timeout": "async_timeout", "threadpoolctl.py": "threadpoolctl"})
+
+    def experience(self, program: object) -> Experience:
+        self._experiences[program] = self._experiences.pop(program, None) or Experience()
+        if len(self._experiences) > PROGRAMS_KEPT:
+            del self._experiences[next(iter(self._experiences))]
+        return self._experiences[program]
+
+    def is_ready(self, python: str, environment: Mapping[str, str], preload: tuple[str, ...]) -> bool:
+        template = self._templates.get((python, tuple(sorted(environment.items())), preload))
+        return template is not None and template.ready.done()
 
     def warm_up(self, python: str, environment: Mapping[str, str], preload: tuple[str, ...] = ()) -> Template:
         key = python, tuple(sorted(environment.items())), preload

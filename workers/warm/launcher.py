@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 import types
 from pathlib import Path
@@ -22,6 +23,7 @@ from closeranks.messages.ending import Ending
 from closeranks.messages.job import AppKind
 from closeranks.supervisor import say_last_words
 
+from . import pytorch
 from .request import PACKAGE, STACK_SIGNAL, Request
 
 
@@ -94,6 +96,9 @@ def _report(error: BaseException, request: Request) -> None:
     story = traceback.TracebackException.from_exception(error)
     story.stack[:] = [frame for frame in story.stack if PACKAGE not in Path(frame.filename).parts]
     text = "".join(story.format()).replace(f'File "{request.code}/', 'File "')
+    if pytorch.is_echo(text):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the restart that the first death brings ends this wait
+        time.sleep(pytorch.ECHO_S)
     cause = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0].strip()
     if isinstance(error, Mismatch):
         say_last_words(Ending.MISMATCH, str(error), text)
@@ -118,6 +123,8 @@ def _execute(request: Request) -> None:
         code = spec.loader.get_code(spec.name)  # type: ignore[union-attr]
     sys.argv = [module.__file__ or request.target, *request.args]
     sys.modules["__main__"] = module
+    if "__mp_main__" in sys.modules:  # multiprocessing's other name for it, under which children pickle its classes
+        sys.modules["__mp_main__"] = module
     exec(code, vars(module))
 
 

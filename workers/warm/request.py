@@ -6,10 +6,22 @@ from typing import NamedTuple
 PACKAGE = "_closeranks_warm"
 STACK_SIGNAL = signal.SIGRTMIN + 7
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Beginnings of the names of variables that differ between the ranks of one template.
+RANK_VARIABLES = (
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "GROUP_",
+    "ROLE_",
+    "MASTER_",
+    "TORCHELASTIC_R",
+)
+COMPILER = "torch._dynamo"
 
 
 class Request(NamedTuple):
-    """One rank process to start. Descriptors for its stdout, its stderr and its stacks come with it."""
+    """One rank process to start. Descriptors for its stdout, stderr, stacks and maybe lessons come with it."""
 
     kind: str  # an AppKind's value
     target: str
@@ -18,6 +30,16 @@ class Request(NamedTuple):
     directory: str
     environment: dict[str, str]
     cores: list[int]
+    paths: tuple[str, ...] = ()  # the job's part of PYTHONPATH, which the template does not have
+    cold: bool = False
+
+
+class Lesson(NamedTuple):
+    """From a rank to the supervisor, about a module that the program has imported."""
+
+    module: str
+    stale: bool = False  # it was preloaded, but a cold import would have gone otherwise
+    variables: dict[str, str | None] | None = None  # with which a template would have it right
 
 
 class Started(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import json
 import os
 import signal
@@ -15,7 +14,8 @@ from pathlib import Path
 from closeranks import imports, linux
 from closeranks.messages.job import AppKind
 
-from . import launcher
+from . import launcher, pytorch
+from .preloading import Preloader, Unsafe
 from .request import Request, Started
 from .thaw import Preloaded
 
@@ -26,49 +26,50 @@ SUPPLIED = ("threadpoolctl", "closeranks.transports.mesh", "encodings.idna")
 def main() -> None:
     supervisor, fd, libraries, *extra = sys.argv[1:]
     linux.die_with(int(supervisor), signal.SIGKILL)
-    at_start = set(sys.modules)
-    _try_imports(*LIBRARY, *extra)
+    at_start, path, preloader = set(sys.modules), list(sys.path), Preloader()
+    preloader.load(LIBRARY, careful=False)
+    try:
+        preloader.load(extra, careful=not any(name.startswith("workers.") for name in extra))
+    except Unsafe as unsafe:
+        # An import cannot be undone, so begin again without that one and its submodules.
+        kept = [name for name in extra if not f"{name}.".startswith(f"{unsafe}.")]
+        os.execve(sys.executable, [*sys.orig_argv[: -len(extra)], *kept], preloader.environment)
     with imports.supplied(libraries):
-        _try_imports(*SUPPLIED)
-    preloaded = Preloaded(at_start)
+        Preloader().load(SUPPLIED, careful=False)
+    pytorch.prepare_template()
+    preloaded = Preloaded(at_start, path, preloader)
     gc.freeze()  # or each rank's first collection, and its exit, would walk and so copy all of these objects
 
     with socket.socket(fileno=int(fd)) as sock:
-        request, warm, stack_fd = _serve(sock, int(supervisor), preloaded)
+        request, warm, (stack_fd, *lesson_fds) = _serve(sock, int(supervisor), preloaded)
     if request.kind == AppKind.EXECUTABLE:
         launcher.become(request.target, request.args)
     if not warm:
+        for lesson_fd in lesson_fds:
+            os.close(lesson_fd)
         launcher.start_cold(request, stack_fd)
-    preloaded.thaw(request, lambda: launcher.start_cold(request, stack_fd))
+    preloaded.thaw(request, lesson_fds, lambda: launcher.start_cold(request, stack_fd))
     launcher.run(request, stack_fd)
 
 
-def _try_imports(*names: str) -> None:
-    for name in names:
-        with contextlib.suppress(Exception):  # a program that needs it gets the error from its own import
-            importlib.import_module(name)
-
-
-def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[Request, bool, int]:
+def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[Request, bool, list[int]]:
     """Returns only in a new rank process."""
     sock.send(b"ready")
     while True:
-        _, fds, _, _ = socket.recv_fds(sock, 16, 4)
+        _, fds, _, _ = socket.recv_fds(sock, 16, 5)
         if not fds or preloaded.outdated():
             with contextlib.suppress(OSError):
                 sock.send(json.dumps(Started(0, False)).encode())
             os._exit(0)
         request = Request(*json.loads(os.pread(fds[0], os.fstat(fds[0]).st_size, 0)))
-        warm = request.kind != AppKind.EXECUTABLE and not preloaded.hides(
-            imports.modules_in(launcher.import_root(request))
-        )
+        warm = request.kind != AppKind.EXECUTABLE and not request.cold and not preloaded.hides(request)
         # Forking twice makes the rank a child of the supervisor, which so learns of its death from waitpid.
         middle = os.fork()
         if not middle:
             pid = os.fork()
             if not pid:
                 _settle_in(request, supervisor, fds)
-                return request, warm, fds[3]
+                return request, warm, fds[3:]
             sock.send(json.dumps(Started(pid, warm)).encode())
             os._exit(0)
         os.waitpid(middle, 0)

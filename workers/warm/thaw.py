@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import builtins
 import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from .request import THREAD_VARIABLES, Request
+from closeranks.imports import modules_in
 
-# Variables that NumPy and the libraries under it read once, on import.
-READ_ON_IMPORT = ("NPY_", "NUMPY_", "OPENBLAS_", "GOTO", "MKL_", "OMP_", "KMP_", "BLIS_")
+from . import pytorch
+from .launcher import import_root
+from .preloading import Preloader
+from .request import Request
+from .watch import Teacher, Watch
+
+# The ranks of a gang, and short jobs in a row, share one look at the files. With torch there are two thousand.
+FRESH_S = 0.05
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -23,39 +29,57 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def _read_on_import() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(READ_ON_IMPORT)}
-
-
 class Preloaded:
-    def __init__(self, at_start: set[str]) -> None:
+    def __init__(self, at_start: set[str], path: list[str], preloader: Preloader) -> None:
         self._names = {name.partition(".")[0] for name in sys.modules.keys() - at_start} - {"workers", "closeranks"}
+        self._units = {name: unit for name, unit in preloader.units.items() if name in sys.modules}
+        self._loaded_with = preloader.environment
+        # Some releases of torch write a module into a temporary folder, which the first rank to exit removes.
+        passing = tuple(f"{entry}/" for entry in sys.path if entry not in path)
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-        self._stamps = {path: _stamp(path) for path in (*filter(None, files), *sys.path)}
+        self._stamps = {it: _stamp(it) for it in (*files, *path) if it and not it.startswith(passing)}
+        self._fresh_until = 0.0
+        self._own_modules: set[str] = set()
         threadpoolctl = sys.modules.get("threadpoolctl")
         self._pools = threadpoolctl.ThreadpoolController() if threadpoolctl else None
 
     def outdated(self) -> bool:
         """Whether a package has been installed, upgraded or removed since the imports."""
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        if time.monotonic() < self._fresh_until:
+            return False
+        changed = any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        self._fresh_until = time.monotonic() + FRESH_S
+        return changed
 
-    def hides(self, own_modules: set[str]) -> bool:
-        return not self._names.isdisjoint(own_modules)
+    def hides(self, request: Request) -> bool:
+        """Whether a file of the program's own would have been read in place of one that is loaded."""
+        given = {name for entry in request.paths for name in modules_in(Path(entry))}
+        self._own_modules = given | modules_in(import_root(request))
+        styled = "matplotlib" in self._names and Path(request.directory, "matplotlibrc").exists()
+        return styled or "sitecustomize" in given or not self._names.isdisjoint(self._own_modules)
 
-    def thaw(self, request: Request, start_cold: Callable[[], None]) -> None:
+    def thaw(self, request: Request, lesson_fds: list[int], start_cold: Callable[[], None]) -> None:
         if request.kind != "built_in":
             for name in [name for name in sys.modules if name.partition(".")[0] == "workers"]:
                 del sys.modules[name]
+        sys.path[1:1] = request.paths  # after what the node supplies
         time.tzset()
+        module: Any
         if module := sys.modules.get("tempfile"):
-            module.tempdir = None  # type: ignore[attr-defined]
+            module.tempdir = None
         if module := sys.modules.get("numpy.random"):
             module.seed()
         if module := sys.modules.get("multiprocessing.process"):
-            module.current_process().authkey = os.urandom(32)
+            module.current_process().authkey, module.ORIGINAL_DIR = os.urandom(32), request.directory
+        if module := sys.modules.get("logging"):
+            module._startTime = time.time_ns() if isinstance(module._startTime, int) else time.time()
+        pytorch.reseed()
         self._limit_threads()
-        if "numpy" in sys.modules:
-            self._watch_first_import(start_cold)
+        teacher = Teacher(lesson_fds[0], self._own_modules) if lesson_fds else None
+        if teacher is not None:
+            sys.meta_path.insert(0, teacher)
+        if request.kind != "built_in":
+            Watch(self._units, self._loaded_with, teacher, self._limit_threads, start_cold).begin()
 
     def _limit_threads(self) -> None:
         for pool in self._pools.lib_controllers if self._pools else ():
@@ -64,19 +88,4 @@ class Preloaded:
             threads = min(int(wanted), cores) if wanted.isdigit() and int(wanted) else cores
             if threads != pool.num_threads:
                 pool.set_num_threads(threads)
-
-    def _watch_first_import(self, start_cold: Callable[[], None]) -> None:
-        """A script may set such variables before it imports NumPy, which has been imported already."""
-        before, real_import = _read_on_import(), builtins.__import__
-
-        def watching_import(name: str, *args: Any, **kwargs: Any) -> Any:
-            if builtins.__import__ is watching_import and name.partition(".")[0] == "numpy":
-                builtins.__import__ = real_import
-                changed = {variable for variable, _ in before.items() ^ _read_on_import().items()}
-                if changed.difference(THREAD_VARIABLES):
-                    start_cold()
-                if changed:
-                    self._limit_threads()
-            return real_import(name, *args, **kwargs)
-
-        builtins.__import__ = watching_import
+        pytorch.limit_threads()
