@@ -16,6 +16,8 @@ from closeranks.errors import Error
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
 
+NAME_LIMIT = 200  # a metric's
+VALUES_PER_PACKET = 50  # which fit however their names are escaped
 launched = False  # by Closeranks' own launcher, which sets this
 
 
@@ -29,8 +31,19 @@ def say_last_words(ending: Ending, cause: str, traceback: str = "") -> None:
     limit, ticket = notes.TEXT_LIMIT, os.environ[notes.TICKET_VARIABLE]
     if len(traceback) > limit:
         traceback = f"{traceback[: limit // 2]}\n[...]\n{traceback[-limit // 2 :]}"
+    _say(notes.LastWords(ticket, ending.value, cause[: limit // 10], traceback))
+
+
+def log(values: dict[str, float]) -> None:
+    """Works from any process of a rank, and without `init`."""
+    items = [(name[:NAME_LIMIT], value) for name, value in values.items()]
+    for start in range(0, len(items), VALUES_PER_PACKET):
+        _say(notes.Logged(os.environ[notes.TICKET_VARIABLE], dict(items[start : start + VALUES_PER_PACKET])))
+
+
+def _say(note: notes.Note) -> None:
     with notes.connect(os.environ[notes.SUPERVISOR_VARIABLE]) as sock:
-        sock.send(notes.LastWords(ticket, ending.value, cause[: limit // 10], traceback).encode())
+        sock.send(note.encode())
         sock.recv(1)
 
 

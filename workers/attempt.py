@@ -18,6 +18,7 @@ from closeranks.messages.node import AttemptOrder, AttemptReport, Demand, Phase
 from workers.endings import from_exit_code
 from workers.facilities import Facilities
 from workers.output import Output
+from workers.series import Series
 from workers.spools import Log
 from workers.vitals import Vitals
 from workers.warm.request import STACK_SIGNAL, Started
@@ -32,8 +33,9 @@ _STAYS = (Ending.GAVE_UP, Ending.UNRECOVERABLE, Ending.EVICTED, Ending.DAMAGED_C
 
 
 class Attempt:
-    def __init__(self, order: AttemptOrder, node: Facilities, log: Log, grace_s: float) -> None:
+    def __init__(self, order: AttemptOrder, node: Facilities, log: Log, series: Series, grace_s: float) -> None:
         self.order, self._node, self._log, self._grace_s = order, node, log, grace_s
+        self._series = series
         self.report = AttemptReport(order.id)
         self.ticket = secrets.token_hex(16)
         self.ended = asyncio.Event()
@@ -53,7 +55,8 @@ class Attempt:
         report, order = self.report, self.order
         try:
             self._outputs = [
-                Output(partial(self._log.write, order.rank, order.number, name)) for name in ("out", "err")
+                Output(partial(self._log.write, order.rank, order.number, name), self._series.reader())
+                for name in ("out", "err")
             ]
             self._stack_fd = os.memfd_create("stacks")
             if not self.stopping:
@@ -86,6 +89,7 @@ class Attempt:
             os.close(self._stack_fd)
         self.hang_up()
         report = self.report
+        self._series.end(report.joined_at is not None, report.ending is Ending.CLEAN)
         report.phase = Phase.ENDED
         report.ended_at = report.ended_at or time.time()
         self._saving.set()
@@ -146,6 +150,8 @@ class Attempt:
             self.end_as(Ending(note.ending), note.cause, note.traceback)
             if report.ending is not Ending.DRILL:  # whose exit follows at once
                 self._node.changed()
+        elif isinstance(note, notes.Logged):
+            self._series.log(note.values)
         elif isinstance(note, notes.Level):
             report.phase, report.level_at = Phase.LEVEL, time.time()
             self._node.changed(urgent=False)
@@ -169,9 +175,10 @@ class Attempt:
     def sample(self) -> None:
         for output in self._outputs:
             output.show_unfinished()
+        self._series.release(self.report.joined_at is not None)
         if self._vitals is not None and not self.ended.is_set():
             version, calls, waiting = (self._progress[field] for field in (notes.VERSION, notes.CALLS, notes.WAITING))
-            printed = sum(output.received for output in self._outputs)
+            printed = sum(output.received for output in self._outputs) + self._series.logged
             self._vitals.sample(self.report, (version, calls), printed, waiting == notes.IN_CALL)
             if waiting == notes.ON_NODE:
                 self.report.waiting_since = self.report.joined_at

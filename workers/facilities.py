@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from workers.cache import Cache
 from workers.endings import OomKills
+from workers.mirror import Spares
 from workers.processes import Children
 from workers.templates import Templates
 from workers.uplink import Uplink
@@ -24,6 +25,7 @@ class Facilities:
     socket_name: str
     uplink: Uplink
     cache: Cache
+    spares: Spares
     children: Children
     templates: Templates
     changed: Changed  # asks for a report

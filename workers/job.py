@@ -17,6 +17,7 @@ from workers import starting
 from workers.attempt import Attempt
 from workers.cache import Damaged
 from workers.facilities import Facilities
+from workers.series import Series
 from workers.spools import Log, Spool
 from workers.uplink import persist
 from workers.warm.request import Started
@@ -34,7 +35,7 @@ class Job:
         self.closed = False
         self._notices: list[str] = []
         self._disk_troubles: list[str] = []
-        self._workspace = space = Workspace(folder, assignment.job, assignment.program, node.uplink, node.cache)
+        self._workspace = space = Workspace(folder, assignment.job, assignment.program, node)
         self._logs = Spool(folder / "log", f"{space.route}/logs/{space.segment}")
         self._metrics = Spool(folder / "metrics", f"{space.route}/metrics")
         self._log = Log(self._logs, assignment.program.env.values(), self._on_disk_trouble)
@@ -68,7 +69,9 @@ class Job:
                 del self.attempts[attempt.order.id]
         for order in assignment.attempts:
             if order.id not in self.attempts:
-                self.attempts[order.id] = Attempt(order, node, self._log, assignment.program.grace_s)
+                metric = assignment.program.trial.metric if assignment.program.trial else None
+                series = Series(self._metrics.path, order.rank, order.number, metric, self._on_disk_trouble)
+                self.attempts[order.id] = Attempt(order, node, self._log, series, assignment.program.grace_s)
                 node.begin(self.attempts[order.id].run(partial(self._spawn, assignment)))
             node.begin(self.attempts[order.id].obey(order.demand))
             self._brief(self.attempts[order.id])
@@ -111,7 +114,7 @@ class Job:
             if other.order.rank == order.rank and other.order.number < order.number:
                 await other.ended.wait()
         if self._prepared is None or (self._prepared.done() and self._prepared.exception()):
-            self._prepared = asyncio.create_task(self._workspace.prepare(resumed=assignment.generation > 0))
+            self._prepared = asyncio.create_task(self._workspace.prepare(assignment.generation > 0, self._on_notice))
         await asyncio.shield(self._prepared)
         await self._workspace.receive_rank(order.rank, order.number, order.moved)
         return await starting.spawn(
@@ -221,6 +224,8 @@ class Job:
                         await self._workspace.deliver_rank(rank, final=closing)
                 if closing:
                     await self._all_ended()
+                    if self._prepared is not None:  # a thread may still be copying for an attempt that was stopped
+                        await asyncio.wait([self._prepared])
                     await self._workspace.deliver_new_files()
                 whole = True
             if closing:

@@ -12,9 +12,10 @@ UNFINISHED_LINE_S = 3  # a prompt or a progress bar is shown after so long
 
 
 class Output:
-    def __init__(self, on_lines: Callable[[str], None]) -> None:
+    def __init__(self, on_lines: Callable[[str], None], on_data: Callable[[bytes], None] | None = None) -> None:
+        """`on_data` gets all that is read as it comes, and no bytes at the end."""
         self._fd, self.rank_end = os.pipe()
-        self._on_lines = on_lines
+        self._on_lines, self._on_data = on_lines, on_data
         self._pending, self._pending_since = b"", 0.0
         self.received, self.last_line = 0, ""
         os.set_blocking(self._fd, False)
@@ -34,6 +35,8 @@ class Output:
 
     def close(self) -> None:
         self.drain()
+        if self._on_data:
+            self._on_data(b"")
         asyncio.get_running_loop().remove_reader(self._fd)
         os.close(self._fd)
         os.close(self.rank_end)
@@ -43,6 +46,8 @@ class Output:
         with contextlib.suppress(BlockingIOError):
             data = os.read(self._fd, LINE_LIMIT)
         self.received += len(data)
+        if data and self._on_data:
+            self._on_data(data)
         lines, newline, rest = (self._pending + data).rpartition(b"\n")
         if newline or not self._pending:
             self._pending_since = time.monotonic()

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import secrets
+import shutil
 import signal
 import socket
 import sys
@@ -25,6 +26,7 @@ from workers.cache import Cache
 from workers.facilities import Facilities
 from workers.health import Health
 from workers.job import Job
+from workers.mirror import Spares
 from workers.processes import Children
 from workers.starting import own_template, warm_built_ins
 from workers.templates import Templates
@@ -50,6 +52,7 @@ class Supervisor:
             socket_name=f"closeranks-node-{secrets.token_hex(8)}",
             uplink=uplink,
             cache=Cache(folder / "cache", cache_limit, uplink),
+            spares=Spares(folder / "spares"),
             children=children,
             templates=Templates(folder / "supplied", children),
             changed=self._changed,
@@ -107,6 +110,8 @@ class Supervisor:
             self.node.oom_kills.age()
             for job in self._jobs.values():
                 job.sample()
+            for spare in self.node.spares.expired():
+                self.node.begin(asyncio.to_thread(shutil.rmtree, spare, ignore_errors=True))
             self._report()
             await asyncio.sleep(HEARTBEAT_S)
 
@@ -221,10 +226,10 @@ class Supervisor:
     async def _hear(self, sock: socket.socket) -> None:
         with sock, contextlib.suppress(OSError, ValueError, KeyError, TypeError, Error):
             first = notes.decode(await asyncio.wait_for(self._loop.sock_recv(sock, notes.PACKET_LIMIT), LEAVE_S))
-            if not isinstance(first, notes.Join | notes.LastWords):
+            if not isinstance(first, notes.Join | notes.LastWords | notes.Logged):
                 return
             job, attempt = self._holder_of(first.ticket)
-            if isinstance(first, notes.LastWords):
+            if not isinstance(first, notes.Join):
                 attempt.on_note(first)
             elif job.connect(attempt, sock):
                 while packet := await self._loop.sock_recv(sock, notes.PACKET_LIMIT):

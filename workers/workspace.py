@@ -1,29 +1,36 @@
 """A job's files on a node.
 
 Below `root`, the submitter's paths are mirrored: the code, the inputs and the working directory each stand where they
-stood there. So relative paths between them keep working on a node that shares no disk.
+stood there. So relative paths between them keep working on a node that shares no disk. A trial always works there, so
+that no two share a file.
 """
 
 import asyncio
+import contextlib
 import hashlib
 import itertools
-import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import msgspec
+
 from closeranks import archives
-from closeranks.messages.job import AppKind, Program
+from closeranks.messages.job import PARAMS_FILE_MACRO, AppKind, Program
 from closeranks.messages.rank import ShardWritten
 from closeranks.places import sees
-from workers.cache import Cache
-from workers.uplink import Uplink, persist
+from workers import submit_folder
+from workers.facilities import Facilities
+from workers.mirror import Contents, Mirror
+from workers.submit_folder import LINK, Source
+from workers.uplink import persist
 from workers.workloads.shards import is_shard_of
 
 OUR_PACKAGES = ("workers", "dashboard", "controlplane")
 COPY_LIMIT = 64 << 20  # a larger input is a link to the cache's read-only file
+TIMELESS = 1 << 62  # for a file in the cache, whose name says what it holds and whose time when it was last used
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
@@ -33,12 +40,16 @@ def _files_below(folder: Path) -> Iterator[Path]:
 
 
 class Workspace:
-    def __init__(self, folder: Path, job: int, program: Program, uplink: Uplink, cache: Cache) -> None:
-        self.folder, self._program, self._uplink, self._cache = folder, program, uplink, cache
+    def __init__(self, folder: Path, job: int, program: Program, node: Facilities) -> None:
+        self.folder, self._program, self._uplink, self._cache = folder, program, node.uplink, node.cache
+        self._node = node
         self.route = f"node/jobs/{job}"
         self._root = folder / "root"
         self.code = self._mirror(program.code_root)
-        self.in_place = program.directory is not None and sees(program.directory)
+        self._copies = Mirror(self._root)
+        self._sees_directory = program.directory is not None and sees(program.directory)
+        self.in_place = self._sees_directory and program.trial is None
+        self.params_file = folder / "params.json"
         self._copy_of_directory = self._mirror(program.directory.path) if program.directory else self.code
         self.directory = (
             Path(program.directory.path) if program.directory and self.in_place else self._copy_of_directory
@@ -61,50 +72,80 @@ class Workspace:
         self._pinned.append(sha256)
         return path
 
-    async def prepare(self, resumed: bool) -> None:
+    async def prepare(self, resumed: bool, notify: Callable[[str], None]) -> None:
         program, inputs = self._program, {}
+        copy_limit = submit_folder.SIZE_LIMIT if program.trial else COPY_LIMIT
         for given in program.inputs:
             path = Path(given.place.path)
             # A program may replace a file beside it, its own checkpoint say, and must then find the new one.
-            here = sees(given.place) or (self.in_place and path.is_relative_to(self.directory) and path.exists())
-            if here or given.sha256 is None:
-                inputs[self._mirror(str(path))] = path, False
+            beside = self._sees_directory and program.directory and path.is_relative_to(program.directory.path)
+            if sees(given.place) or (beside and path.exists()) or given.sha256 is None:
+                inputs[str(path)] = Source(str(path), LINK)
             else:
                 cached = await self.fetch(given.sha256, f"blobs/{given.sha256}")
-                inputs[self._mirror(str(path))] = cached, cached.stat().st_size <= COPY_LIMIT
+                size = cached.stat().st_size
+                inputs[str(path)] = Source(str(cached), (0o644, size, TIMELESS) if size <= copy_limit else LINK)
                 absent_folders = itertools.takewhile(lambda folder: not folder.exists(), path.parents)
                 self._fetched |= {str(it): str(self._mirror(str(it))) for it in (path, *absent_folders)}
         if not self._placed.exists():
-            snapshot = await self.fetch(program.code, f"blobs/{program.code}") if program.code else None
-            await asyncio.to_thread(self._lay_out, snapshot, inputs)
+            if program.trial:
+                self._node.spares.lend(self._likeness(), self._copies)
+            wants_code = program.code and not self._copies.contents.has_code
+            snapshot = await self.fetch(program.code, f"blobs/{program.code}") if program.code and wants_code else None
+            for notice in await asyncio.to_thread(self._lay_out, snapshot, inputs):
+                notify(notice)
             if resumed and not self.in_place:
                 await persist(lambda: self._download(self.directory, None))
 
-    def _lay_out(self, snapshot: Path | None, inputs: dict[Path, tuple[Path, bool]]) -> None:
+    def _likeness(self) -> bytes:
+        """Equal for trials that can use each other's mirrors."""
+        program = self._program
+        targets = [app.target for app in program.apps]
+        return msgspec.json.encode((program.code, program.code_root, program.directory, targets))
+
+    def _lay_out(self, snapshot: Path | None, inputs: dict[str, Source]) -> list[str]:
+        """Returns notices."""
+        program, copies = self._program, self._copies
+        self._root.mkdir(exist_ok=True)
         for folder in (self.code, self._copy_of_directory):
-            folder.mkdir(parents=True, exist_ok=True)
-        placed = list(inputs)
+            copies.make_folder(str(folder).removeprefix(str(self._root)))
         if snapshot is not None:
             with snapshot.open("rb") as file:
-                placed += archives.extract(file, self.code)
-        # Without this file, Python would prefer our installed package of the same name to the user's folder.
+                copies.note_code([*archives.extract(file, self.code), *self._mark_packages()])
+        notices: list[str] = []
+        if program.trial:
+            self.params_file.write_bytes(msgspec.json.encode(program.trial.params))
+            seen = [path for path, source in inputs.items() if source.path == path]
+            survey = submit_folder.survey(self._read_by_trial(seen), program.needs, str(self._node.folder))
+            fetched = {path: source for path, source in inputs.items() if source.path != path}
+            inputs, notices = {source.path: source for source in survey.sources} | fetched, survey.notices
+        copies.match(inputs)
+        self._placed.write_bytes(msgspec.msgpack.encode(copies.contents))
+        return notices
+
+    def _read_by_trial(self, inputs: list[str]) -> list[str]:
+        """An input that an argument names by its absolute path is read where it is."""
+        program = self._program
+        named = {argument.rpartition("=")[2] for app in program.apps for argument in app.args}
+        paths = [path for path in inputs if path not in named]
+        if program.directory is None or not self._sees_directory:
+            return paths
+        top = f"{program.directory.path.rstrip('/')}/"
+        return [entry.path for entry in os.scandir(top)] + [path for path in paths if not path.startswith(top)]
+
+    def _mark_packages(self) -> Iterator[Path]:
+        """Without these files, Python would prefer our installed package of the same name to the user's folder."""
         scripts = [self.code / app.target for app in self._program.apps if app.kind is AppKind.SCRIPT]
         for root, name in itertools.product({self.code, *(script.parent for script in scripts)}, OUR_PACKAGES):
             marker = root / name / "__init__.py"
             if marker.parent.is_dir() and not marker.exists() and not (root / f"{name}.py").exists():
                 marker.touch()
-                placed.append(marker)
-        for path, (source, copy) in inputs.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            if copy:
-                shutil.copyfile(source, path)
-            else:
-                path.symlink_to(source)
-        self._placed.write_text(json.dumps({str(path): path.lstat().st_mtime_ns for path in placed}))
+                yield marker
 
     def argument(self, text: str, kind: AppKind) -> str:
         """An argument as it must read on this node, where it names fetched inputs that it would not find."""
+        if self._program.trial and PARAMS_FILE_MACRO in text:
+            return text.replace(PARAMS_FILE_MACRO, str(self.params_file))
         whole = "=" not in text or os.path.normpath(self.directory / text) in self._fetched
         option, equals, value = ("", "", text) if whole else text.partition("=")
         if not (self.in_place or value.startswith("/")):
@@ -154,15 +195,21 @@ class Workspace:
         """What the program wrote into the copies of its working directory and its code."""
         if not self._placed.exists():
             return
-        placed, files = json.loads(self._placed.read_text()), []
-        for path in _files_below(self._root):
-            if placed.get(str(path)) != path.lstat().st_mtime_ns:
-                base = next(
-                    base for base in (self._copy_of_directory, self.code, self._root) if path.is_relative_to(base)
-                )
-                files.append((f"outputs/{path.relative_to(base)}", path))
+        if not self._copies.contents.stamps:  # an earlier supervisor has laid it out
+            self._copies.contents = msgspec.msgpack.decode(self._placed.read_bytes(), type=Contents)
+        made, spoilt = await asyncio.to_thread(self._copies.differences)
+        files = []
+        for path in filter(Path.is_file, map(self._mirror, made)):
+            base = next(base for base in (self._copy_of_directory, self.code, self._root) if path.is_relative_to(base))
+            files.append((f"outputs/{path.relative_to(base)}", path))
         if files:
             await self._upload(files, None)
+        if self._program.trial:
+            self._placed.unlink()
+            with contextlib.suppress(OSError):  # then the next trial makes its own
+                if made or spoilt:
+                    await asyncio.to_thread(self._copies.clear, made, spoilt)
+                self._node.spares.keep(self._likeness(), self._copies)
 
     async def _upload(self, files: list[tuple[str, Path]], rank: int | None) -> None:
         route = f"{self.route}/files"

@@ -40,7 +40,7 @@ def connect(name: str) -> socket.socket:
     return sock
 
 
-# From a rank. A connection starts with one of the first two.
+# From a rank. A connection starts with one of the first three.
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,14 @@ class LastWords(Note):
     ending: str  # an Ending's value
     cause: str
     traceback: str = ""
+
+
+@dataclass(frozen=True)
+class Logged(Note):
+    """Metrics from a process that has not joined. The supervisor hangs up once it has taken note."""
+
+    ticket: str
+    values: dict[str, float]
 
 
 @dataclass(frozen=True)
