@@ -58,7 +58,7 @@ class Rotator:
             raise ValueError(
                 f"epochs={epochs} is out of range: {self._ranks} ranks can rotate for 0 to {most_epochs:,}"
             )
-        if api.version():
+        if api.session().gang.member.record.setup_end >= 0:
             raise Error("a program has one Rotator, which takes the place of load_checkpoint() and checkpoint()")
         self._table: Array = api.broadcast(draw_table(self._ranks, epochs, seed) if self._rank == 0 else None)
         self._arriving: list[Flight[Any] | None] = [None] * SLICES_PER_BLOCK

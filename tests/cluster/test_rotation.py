@@ -1,0 +1,162 @@
+"""Each test of a death shows that it fired, and that the bytes are the clean run's."""
+
+import functools
+import json
+import re
+
+import pytest
+from harness import ROOT, kinds, latest, write_script
+from killer import kill_at_random
+
+from closeranks.client import Refused
+from closeranks.rotation import draw_table
+
+ROTATING = ROOT / "tests" / "programs" / "rotating.py"
+EPOCHS = 3
+
+
+@pytest.fixture(scope="module")
+def clean(shared_cluster):
+    @functools.cache
+    def job(ranks, epochs=EPOCHS):
+        return shared_cluster.run("-n", ranks, ROTATING, epochs)["id"]
+
+    return job
+
+
+def drills(*triggers):
+    return [word for trigger in triggers for word in ("--kill", ",".join(map(str, trigger)))]
+
+
+def stored_steps(cluster, id):
+    return sorted(
+        (it["epoch"], it["step"], it["rank"], it["block"]) for it in cluster.api.each(f"jobs/{id}/rotation/steps")
+    )
+
+
+def assert_same_as(cluster, id, clean_id):
+    assert cluster.outputs(id) == cluster.outputs(clean_id)
+    assert stored_steps(cluster, id) == stored_steps(cluster, clean_id)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 5])
+def test_slices_follow_the_stored_table(cluster, clean, ranks):
+    id = clean(ranks)
+    table = cluster.api.get(f"jobs/{id}/rotation/table")
+    assert [row["homes"] + row["shifts"][1:] for row in table] == draw_table(ranks, EPOCHS, seed=7).tolist()
+    planned = sorted(
+        (row["epoch"], step, (home + shift) % ranks, block)
+        for row in table
+        for step, shift in enumerate(row["shifts"])
+        for block, home in enumerate(row["homes"])
+    )
+    assert stored_steps(cluster, id) == planned
+    _, slices, visits = json.loads(cluster.outputs(id)["result.json"])
+    assert [number for number, _ in slices] == list(range(2 * ranks))
+    for rank in range(ranks):
+        own = [(epoch, step, block) for epoch, step, holder, block in planned if holder == rank]
+        assert visits[rank] == [[epoch, step, 2 * block + half] for epoch, step, block in own for half in (0, 1)]
+
+
+# With five ranks, versions 1, 2, 4, 5, 7 and 8 begin in mid-epoch. A version has 5 calls, 6 at first and 11 at last.
+DEATHS = {
+    "at each call of a version in mid-epoch": (5, [(rank, 1, rank, 0) for rank in range(5)][:2] + [(2, 4, 2, 0)]),
+    "late in a version, and entering its checkpoint": (5, [(3, 1, 3, 0), (4, 4, 4, 0), (0, 7, 4, 0)]),
+    "around the end of an epoch": (5, [(rank, 2 + 3 * (rank % 3), rank, 0) for rank in range(5)]),
+    "in the setup, and again in the replay": (3, [(0, 0, 0, 0), (1, 0, 2, 0), (2, 3, 3, 0), (2, 3, 1, 1)]),
+    "two at once": (4, [(1, 3, 2, 0), (2, 3, 2, 0)]),
+    "while the model is collected": (2, [(0, EPOCHS, 1, 0), (1, EPOCHS, 3, 0)]),
+}
+
+
+@pytest.mark.any_database
+@pytest.mark.parametrize("scenario", DEATHS)
+def test_a_death_changes_no_byte_and_adds_no_row(cluster, clean, scenario):
+    ranks, triggers = DEATHS[scenario]
+    job = cluster.run("-n", ranks, "--map-by", "node", *drills(*triggers), ROTATING, EPOCHS)
+    assert kinds(job) == [("drill", "replace")] * len(triggers)
+    assert_same_as(cluster, job["id"], clean(ranks))
+    assert len(cluster.api.get(f"jobs/{job['id']}/metrics")) == EPOCHS * ranks * 2 * ranks
+
+
+@pytest.mark.any_database
+def test_random_sigkills_change_no_byte(cluster, clean):
+    id = cluster.submit("-n", 4, "--map-by", "node", "--retries", 1000, ROTATING, 30, 0, 0.004)
+    kill_at_random(cluster, id, seed=1, most=12)
+    assert kinds(cluster.wait(id)).count(("signal", "replace")) >= 3
+    assert_same_as(cluster, id, clean(4, 30))
+
+
+def test_the_gang_restarts_in_mid_epoch_from_a_stored_checkpoint(cluster, clean, tmp_path):
+    gated = ROTATING.read_text().replace(
+        "    cr.log(visited",
+        "    while (visit.epoch, visit.step) == (1, 3) and not os.path.exists(os.environ['GATE']):\n"
+        "        time.sleep(0.01)\n    cr.log(visited",
+    )
+    script = write_script(tmp_path, "import os\n" + gated)
+    id = cluster.submit("-n", 5, "--env", f"GATE={tmp_path / 'gate'}", script, EPOCHS)
+    cluster.until(id, lambda job: job["version"] == 4)
+    cluster.cli("cancel", id)
+    assert cluster.api.get("checkpoints", job=id)[0]["version"] == 4
+    (tmp_path / "gate").touch()
+    cluster.cli("resume", id)
+    assert cluster.job(id)["generation"] == 1
+    assert_same_as(cluster, id, clean(5))
+    redone = {(it["epoch"], it["step"]) for it in cluster.api.each(f"jobs/{id}/rotation/steps") if it["attempt"]}
+    assert min(redone) >= (1, 2)
+
+
+def test_a_world_of_one_restarts(cluster, clean):
+    job = cluster.run("-n", 1, "--store-every", 0, *drills((0, 2, 0, 0)), ROTATING, EPOCHS)
+    assert kinds(job) == [("drill", "restart")]
+    assert_same_as(cluster, job["id"], clean(1))
+
+
+@pytest.mark.any_database
+def test_a_rank_holds_a_few_blocks_however_many_ranks_there_are(cluster):
+    # A whole epoch's 8 blocks of 6 MiB would pass this budget, and the death would then restart the gang.
+    job = cluster.run("-n", 8, "--record-budget", 40, *drills((3, 2, 3, 0)), ROTATING, 1, 3 << 20)
+    assert kinds(job) == [("drill", "replace")]
+    assert job["version"] == 3
+
+
+def test_a_program_may_stop_early(cluster, tmp_path):
+    source = """
+        import closeranks as cr
+        cr.init()
+        rotator = cr.Rotator(lambda number: [number], epochs=10**5)
+        for epoch in rotator.run(lambda visit: visit.data.append(cr.rank())):
+            if epoch == 1:
+                break
+        for number, data in sorted(rotator.collect(root=2)):
+            print(number, data[0], sorted(data[1:]))
+    """
+    job = cluster.run("-n", 3, *drills((2, 1, 4, 0)), write_script(tmp_path, source))
+    assert cluster.logs(job["id"], "--rank", 2).splitlines() == [f"{n} {n} [0, 0, 1, 1, 2, 2]" for n in range(6)]
+    assert latest(job)[2]["number"] == 1
+    far = cluster.api.get(f"jobs/{job['id']}/rotation", epoch=77_777)
+    assert (far["epochs"], far["latest"], far["steps"][0]["at"]) == (10**5, 1, None)
+    assert far["homes"] + far["shifts"][1:] == draw_table(3, 77_778, seed=0)[-1].tolist()
+
+
+def test_the_times_show_who_kept_the_others_waiting(cluster, tmp_path):
+    source = """
+        import time, closeranks as cr
+        cr.init()
+        for _ in cr.Rotator(int, epochs=2).run(lambda visit: time.sleep(0.05 * cr.rank())):
+            pass
+    """
+    id = cluster.run("-n", 2, write_script(tmp_path, source))["id"]
+    epoch = json.loads(cluster.cli("rotation", id, "--epoch", 0, "--json").stdout)
+    quick, slow = ([it for it in epoch["steps"] if it["rank"] == rank] for rank in (0, 1))
+    assert all(it["compute_s"] >= 0.1 for it in slow)
+    assert sum(it["wait_s"] for it in quick) > 0.1 > sum(it["compute_s"] for it in quick)
+    shown = cluster.cli("rotation", id, "--epoch", 0).stdout
+    assert re.search(r"^1 +block 1: \S+ m?s \+ \S+ \S+ +block 0: ", shown, re.MULTILINE), shown
+    assert cluster.cli("rotation", id, "--table").stdout.splitlines()[1].split() == ["0", "0", "1", "0", "1"]
+    assert "its epochs are 0 to 1" in cluster.cli("rotation", id, "--epoch", 2, code=1).stderr
+
+
+def test_a_job_without_a_rotator_says_so(cluster):
+    with pytest.raises(Refused, match="has no rotation"):
+        cluster.api.get(f"jobs/{cluster.run('-n', 1, 'true')['id']}/rotation")
