@@ -20,9 +20,7 @@ OFFLINE = {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
 
 def stand_by() -> None:
     """Costs nothing until the program imports wandb."""
-    if "wandb" in sys.modules:
-        _take_over(sys.modules["wandb"])
-    elif not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
 
 

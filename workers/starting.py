@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from closeranks import tls
+from closeranks import tls, trial, wandb_bridge
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
-from closeranks.messages.job import AppKind, Program
+from closeranks.messages.job import AppKind, Program, Trial
 from closeranks.messages.node import Assignment, AttemptOrder
 from workers import environment, preloads
 from workers.facilities import Facilities
@@ -65,6 +65,8 @@ async def spawn(
             notify(f"{node.name} does not have {program.python}, so ranks there use the node's own Python.")
     frozen = environment.for_template(os.environ, python, node.templates.first, node.folder, program.env)
     line = {notes.SUPERVISOR_VARIABLE: node.socket_name, notes.TICKET_VARIABLE: ticket, "PWD": str(workspace.directory)}
+    if program.trial:
+        line |= _for_trial(program.trial, workspace, node.templates.first, frozen["PYTHONPATH"])
     in_snapshot = workspace.code / app.target
     request = Request(
         kind=app.kind.value,
@@ -85,6 +87,14 @@ async def spawn(
             start = [str(in_snapshot)] if app.kind is AppKind.SCRIPT else ["-m", app.target]
             request = request._replace(kind=AppKind.EXECUTABLE.value, target=python, args=[*start, *request.args])
     return *await node.templates.fork(*own_template(node), request, fds), False
+
+
+def _for_trial(given: Trial, workspace: Workspace, supplied: Path, python_path: str) -> dict[str, str]:
+    return wandb_bridge.OFFLINE | {
+        trial.PARAMS_VARIABLE: str(workspace.params_file),
+        trial.REPEAT_VARIABLE: str(given.repeat),
+        "PYTHONPATH": os.pathsep.join((f"{supplied}/closeranks/for_trials", python_path)),
+    }
 
 
 async def _fork_program(

@@ -17,7 +17,7 @@ import types
 from pathlib import Path
 from typing import NoReturn
 
-from closeranks import supervisor
+from closeranks import supervisor, trial, wandb_bridge
 from closeranks.errors import Mismatch
 from closeranks.messages.ending import Ending
 from closeranks.messages.job import AppKind
@@ -69,6 +69,8 @@ def run(request: Request, stack_fd: int) -> None:
     faulthandler.register(STACK_SIGNAL, stack_fd)
     faulthandler.enable(stack_fd)
     pid, supervisor.launched = os.getpid(), True
+    if trial.PARAMS_VARIABLE in os.environ:
+        wandb_bridge.stand_by()
     try:
         try:
             _execute(request)
