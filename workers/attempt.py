@@ -21,6 +21,7 @@ from workers.output import Output
 from workers.series import Series
 from workers.spools import Log
 from workers.vitals import Vitals
+from workers.warm.pytorch import ECHO_S, is_echo
 from workers.warm.request import STACK_SIGNAL, Started
 
 ANSWER_S = 2  # for a rank to answer `Save`, or to exit by itself after its last words
@@ -39,7 +40,7 @@ class Attempt:
         self.report = AttemptReport(order.id)
         self.ticket = secrets.token_hex(16)
         self.ended = asyncio.Event()
-        self.stopping = False
+        self.stopping, self._stopped = False, asyncio.Event()
         self._sock: socket.socket | None = None
         self._progress = memoryview(bytearray(notes.PROGRESS_SIZE)).cast("q")
         self._outputs: list[Output] = []
@@ -73,6 +74,8 @@ class Attempt:
                 errors.drain()
                 if ending is Ending.EXIT_CODE and errors.last_line:
                     cause += f', after "{self._log.mask(errors.last_line)[:200]}"'
+                if ending is not Ending.CLEAN and is_echo(errors.last_line):
+                    await self._within(ECHO_S, self._stopped)
                 self.end_as(ending, cause, self._last_stacks if ending is Ending.SIGNAL else "")
         except asyncio.CancelledError:
             self.end_as(Ending.STOPPED)
@@ -233,6 +236,7 @@ class Attempt:
         self._progress[notes.STOPPING] = True
         exiting = self.report.ending not in (None, *_STAYS)
         self.end_as(ending, cause)
+        self._stopped.set()
         if exiting:
             await self._within(ANSWER_S, self.ended)
         elif save is not None:

@@ -1,10 +1,12 @@
 """The variables that a rank starts with."""
 
 import os
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from closeranks.messages.node import Assignment, AttemptOrder
+from closeranks.messages.job import Program, Torchrun
+from closeranks.messages.node import Assignment, AttemptOrder, Meeting
 from workers.processes import FOLDER_VARIABLE
 from workers.warm.request import THREAD_VARIABLES
 
@@ -12,6 +14,23 @@ from workers.warm.request import THREAD_VARIABLES
 _NODES_OWN = ("CLOSERANKS_", "DJANGO_SETTINGS_MODULE", "VIRTUAL_ENV", "CONDA_PREFIX", *THREAD_VARIABLES)
 # Beginnings of the names of variables that are read before any Python code runs.
 READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "MALLOC_", "GLIBC_")
+_READ_BY_LIBRARIES = ("TORCH", "PYTORCH_", "NPY_", "NUMPY_", "OPENBLAS_", "MKL_", "OMP_", "KMP_")
+
+
+def shared(program: Program) -> dict[str, str]:
+    """The job's variables that its template has too. The rest of a submitter's shell would only multiply templates."""
+    early = {
+        name: value
+        for name, value in program.inherited.items()
+        if name.startswith((*READ_AT_START, *_READ_BY_LIBRARIES)) and name not in THREAD_VARIABLES
+    }
+    return {name: value for name, value in (early | program.env).items() if name != "PYTHONPATH"}
+
+
+def import_paths(program: Program, directory: Path) -> tuple[str, ...]:
+    """The job's PYTHONPATH. In a template's, each file that the job wrote there would count as a new package."""
+    given = (program.inherited | program.env).get("PYTHONPATH")
+    return tuple(os.path.normpath(directory / entry) for entry in given.split(os.pathsep)) if given else ()
 
 
 def for_template(
@@ -26,13 +45,23 @@ def for_template(
     return environment
 
 
+def for_job(template: Mapping[str, str], program: Program, paths: tuple[str, ...]) -> dict[str, str]:
+    variables = {**template, **program.inherited, **program.env}
+    searched = [] if "PATH" in program.env else filter(None, [program.inherited.get("PATH")])
+    for name, given in (("PATH", searched), ("PYTHONPATH", paths)):
+        ours, *nodes = template[name].split(os.pathsep)
+        variables[name] = os.pathsep.join([ours, *given, *nodes])
+    return variables
+
+
 def for_rank(assignment: Assignment, order: AttemptOrder) -> dict[str, str]:
+    program = assignment.program
     numbers = {
         "RANK": order.rank,
         "WORLD_SIZE": len(assignment.roster),
         "LOCAL_RANK": order.local_rank,
         "LOCAL_WORLD_SIZE": len(assignment.seated),
-        "OMP_NUM_THREADS": assignment.program.env.get("OMP_NUM_THREADS", order.threads),
+        "OMP_NUM_THREADS": (program.inherited | program.env).get("OMP_NUM_THREADS", order.threads),
         "CLOSERANKS_JOB": assignment.job,
         "CLOSERANKS_ATTEMPT": order.number,
         "CLOSERANKS_APP": order.app,
@@ -40,3 +69,31 @@ def for_rank(assignment: Assignment, order: AttemptOrder) -> dict[str, str]:
         "CLOSERANKS_NODE_RANK": order.node_rank,
     }
     return {name: str(value) for name, value in numbers.items()} | order.device_variables
+
+
+def for_torch(assignment: Assignment, order: AttemptOrder, meeting: Meeting, folder: Path) -> dict[str, str]:
+    """The rest of what torchrun sets. Libraries recognise it by these."""
+    # Job ids repeat between control planes, and scripts name their folders after this one.
+    flags = assignment.program.torchrun or Torchrun(str(uuid.uuid5(uuid.NAMESPACE_OID, assignment.redis_password)))
+    variables = {
+        "GROUP_RANK": assignment.group_rank,
+        "GROUP_WORLD_SIZE": assignment.groups,
+        "ROLE_NAME": flags.role,
+        "ROLE_RANK": order.rank,
+        "ROLE_WORLD_SIZE": len(assignment.roster),
+        "MASTER_ADDR": meeting.host,
+        "MASTER_PORT": meeting.port,
+        "TORCHELASTIC_RESTART_COUNT": assignment.generation,
+        "TORCHELASTIC_MAX_RESTARTS": assignment.retries,
+        "TORCHELASTIC_RUN_ID": flags.run_id,
+        "TORCHELASTIC_USE_AGENT_STORE": False,  # so rank 0 hosts the store, which ends with its generation
+        "TORCHELASTIC_ERROR_FILE": folder / f"error-{order.number}.json",
+    }
+    if flags.virtual_local_rank:
+        variables["LOCAL_RANK"] = 0
+        for name, shown in order.device_variables.items():
+            devices = shown.split(",")
+            each = max(1, len(devices) // len(assignment.seated))
+            first = order.local_rank * each % len(devices)
+            variables[name] = ",".join(devices[first : first + each])
+    return {name: str(value) for name, value in variables.items()}

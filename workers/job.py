@@ -12,11 +12,13 @@ from closeranks.client import Refused
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
+from closeranks.messages.job import AppKind
 from closeranks.messages.node import Assignment, AttemptReport, JobReport, Phase
 from workers import starting
 from workers.attempt import Attempt
 from workers.cache import Damaged
 from workers.facilities import Facilities
+from workers.meetings import MeetingPlace
 from workers.series import Series
 from workers.spools import Log, Spool
 from workers.uplink import persist
@@ -39,6 +41,7 @@ class Job:
         self._logs = Spool(folder / "log", f"{space.route}/logs/{space.segment}")
         self._metrics = Spool(folder / "metrics", f"{space.route}/metrics")
         self._log = Log(self._logs, assignment.program.env.values(), self._on_disk_trouble)
+        self._meeting_place = MeetingPlace(node)
         self._prepared: asyncio.Task[None] | None = None
         self._sending, self._tidying = asyncio.Lock(), asyncio.Lock()
         self._sender = node.begin(self._keep_sending())
@@ -57,10 +60,12 @@ class Job:
             self._disk_troubles,
             self.closed,
             self._workspace.in_place,
+            self._meeting_place.offered,
         )
 
     def follow(self, assignment: Assignment) -> None:
         self.assignment, node = assignment, self._node
+        self._meeting_place.follow(assignment)
         wanted = {order.id: order for order in assignment.attempts}
         unwanted = [attempt for id, attempt in self.attempts.items() if id not in wanted]
         self._stop(unwanted, Ending.STOPPED, "", assignment.saving)
@@ -108,7 +113,9 @@ class Job:
     async def _spawn(
         self, assignment: Assignment, attempt: Attempt, fds: list[int]
     ) -> tuple[Started, asyncio.Future[int], bool]:
-        order = attempt.order
+        order, built_in = attempt.order, [app.kind is AppKind.BUILT_IN for app in assignment.program.apps]
+        if not all(built_in):
+            self._meeting_place.offer(assignment, order)
         # A node that was taken for lost may still have this rank's stale attempt.
         for other in list(self.attempts.values()):
             if other.order.rank == order.rank and other.order.number < order.number:
@@ -117,8 +124,9 @@ class Job:
             self._prepared = asyncio.create_task(self._workspace.prepare(assignment.generation > 0, self._on_notice))
         await asyncio.shield(self._prepared)
         await self._workspace.receive_rank(order.rank, order.number, order.moved)
+        meeting = None if built_in[order.app] else await self._meeting_place.find(assignment)
         return await starting.spawn(
-            self._node, self._workspace, assignment, order, attempt.ticket, fds, self._on_notice
+            self._node, self._workspace, assignment, order, meeting, attempt.ticket, fds, self._on_notice
         )
 
     # What ranks say
@@ -235,6 +243,7 @@ class Job:
     async def _close(self, remove: bool) -> None:
         self._sender.cancel()
         self._log.close()
+        self._meeting_place.close()
         self._workspace.release()
         if remove:
             await asyncio.to_thread(shutil.rmtree, self._workspace.folder, ignore_errors=True)

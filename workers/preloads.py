@@ -59,7 +59,7 @@ class Experience:
     """What a node knows of one program. Most of it outlasts an edit, since the imports seldom change."""
 
     def __init__(self) -> None:
-        self.code: str | None = ""
+        self.code: object = None
         self.built: Recipe | None = None  # the latest to be built in the background
         self.timer: asyncio.TimerHandle | None = None
         self._uses_torch = False
@@ -68,7 +68,7 @@ class Experience:
         self._settled: set[str] = set()  # variables that this very code was seen to set
         self._barred: set[str] = set()
 
-    def meet(self, code: str | None, uses_torch: bool) -> None:
+    def meet(self, code: object, uses_torch: bool) -> None:
         if not uses_torch:
             self._imported.clear()
             self.built = None

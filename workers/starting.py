@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import string
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from closeranks import tls, trial, wandb_bridge
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
 from closeranks.messages.job import AppKind, Program, Trial
-from closeranks.messages.node import Assignment, AttemptOrder
+from closeranks.messages.node import Assignment, AttemptOrder, Meeting
 from workers import environment, preloads
 from workers.facilities import Facilities
 from workers.templates import NoTemplate, Templates
@@ -49,6 +50,7 @@ async def spawn(
     workspace: Workspace,
     assignment: Assignment,
     order: AttemptOrder,
+    meeting: Meeting | None,
     ticket: str,
     fds: list[int],
     notify: Callable[[str], None],
@@ -63,10 +65,16 @@ async def spawn(
             raise Error(f"{program.python} does not exist")
         else:
             notify(f"{node.name} does not have {program.python}, so ranks there use the node's own Python.")
-    frozen = environment.for_template(os.environ, python, node.templates.first, node.folder, program.env)
+    frozen = environment.for_template(
+        os.environ, python, node.templates.first, node.folder, environment.shared(program)
+    )
+    paths = environment.import_paths(program, workspace.directory)
+    variables = environment.for_job(frozen, program, paths) | environment.for_rank(assignment, order)
+    if meeting is not None:
+        variables |= environment.for_torch(assignment, order, meeting, workspace.rank_folder(order.rank))
     line = {notes.SUPERVISOR_VARIABLE: node.socket_name, notes.TICKET_VARIABLE: ticket, "PWD": str(workspace.directory)}
     if program.trial:
-        line |= _for_trial(program.trial, workspace, node.templates.first, frozen["PYTHONPATH"])
+        line |= _for_trial(program.trial, workspace, node.templates.first, variables["PYTHONPATH"])
     in_snapshot = workspace.code / app.target
     request = Request(
         kind=app.kind.value,
@@ -74,9 +82,13 @@ async def spawn(
         args=[workspace.argument(argument, app.kind) for argument in app.args],
         code=str(workspace.code),
         directory=str(workspace.directory),
-        environment=frozen | environment.for_rank(assignment, order) | line,
+        environment=variables | line,
         cores=order.cores,
+        paths=paths,
     )
+    if program.torchrun is not None:
+        filled = [string.Template(it).safe_substitute(local_rank=order.local_rank) for it in request.args]
+        request = request._replace(args=filled)
     if app.kind is not AppKind.EXECUTABLE:
         try:
             if app.kind is AppKind.BUILT_IN:
@@ -102,10 +114,10 @@ async def _fork_program(
 ) -> tuple[Started, asyncio.Future[int]]:
     """From the fullest template that is ready. A rank waits for one only if it would import as much itself."""
     known = templates.experience((python, program.code_root, request.target))
-    if known.code != program.code:
+    if known.code != (code := (program.code, bool(program.torchrun))):
         script = Path(request.code, request.target) if request.kind == AppKind.SCRIPT else None
         root = script.parent if script else Path(request.code)
-        known.meet(program.code, preloads.imports_torch(root, request.target, script))
+        known.meet(code, bool(program.torchrun) or preloads.imports_torch(root, request.target, script))
 
     def build() -> None:
         known.built = recipe = known.recipe(whole=True)

@@ -63,6 +63,15 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Torchrun:
+    """What torchrun's flags say of the ranks' variables and arguments."""
+
+    run_id: str
+    role: str = "default"
+    virtual_local_rank: bool = False
+
+
+@dataclass(frozen=True)
 class Program:
     apps: list[App]
     code: str | None = None  # the snapshot's SHA-256
@@ -73,6 +82,8 @@ class Program:
     python: str | None = None
     python_required: bool = False
     env: dict[str, str] = field(default_factory=dict)
+    inherited: dict[str, str] = field(default_factory=dict)  # from the submitter's shell; `env` comes first
+    torchrun: Torchrun | None = None
     transport: Transport = "auto"
     drills: list[Drill] = field(default_factory=list)
     store_every_s: float = 30.0

@@ -114,6 +114,15 @@ class StoredCheckpoint:
 
 
 @dataclass(frozen=True)
+class Meeting:
+    """Where rank 0 of one generation may listen, for a program that brings its own collectives."""
+
+    generation: int
+    host: str
+    port: int
+
+
+@dataclass(frozen=True)
 class AttemptOrder:
     id: int
     rank: int
@@ -148,6 +157,10 @@ class Assignment:
     redis_password: str
     key_prefix: str
     secret: str
+    retries: int = 0
+    groups: int = 1  # the job's nodes
+    group_rank: int = 0  # this node's place among them, in the order of their lowest ranks
+    meeting: Meeting | None = None  # once rank 0's node has reported it
 
 
 @dataclass(frozen=True)
@@ -191,6 +204,7 @@ class JobReport:
     disk_troubles: list[str]
     closed: bool
     in_place: bool = True  # its ranks work in the submit directory itself
+    meeting: Meeting | None = None  # that this node keeps free for a job on several nodes
 
 
 @dataclass

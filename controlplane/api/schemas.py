@@ -141,7 +141,8 @@ class JobDetail(JobOut):
 
     @staticmethod
     def resolve_program(job: models.Job) -> Program:
-        return msgspec.convert(job.program | {"env": dict.fromkeys(job.program["env"], MASK)}, Program)
+        masked = {part: dict.fromkeys(job.program.get(part, ()), MASK) for part in ("env", "inherited")}
+        return msgspec.convert(job.program | masked, Program)
 
     @staticmethod
     def resolve_policy(job: models.Job) -> Policy:

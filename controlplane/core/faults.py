@@ -60,11 +60,12 @@ def _decide(job: JobView, hit: tuple[int, ...], grounds: Grounds) -> tuple[Actio
     if kind in SPEND_RETRIES:
         # Ranks that die side by side each have the whole budget; a restart of the gang counts for all of them.
         strikes = [strike for strike in job.strikes if hit[0] in strike.ranks or strike.action is Action.RESTART]
-        if kind is FaultKind.EXCEPTION and any(strike.cause == grounds.cause for strike in strikes):
+        exact, option = job.policy.retries_are_exact, "--max-restarts" if job.policy.shape else "--retries"
+        if kind is FaultKind.EXCEPTION and not exact and any(strike.cause == grounds.cause for strike in strikes):
             return Action.FAIL, "the same exception came twice with no progress between"
         if len(strikes) >= job.policy.retries:
-            so_far = counted(len(strikes) + 1, "fault")
-            return Action.FAIL, f"{so_far} with no progress, and --retries is {job.policy.retries}"
+            so_far = counted(len(strikes) + 1, "fault") + " with no progress" * (not exact)
+            return Action.FAIL, f"{so_far}, and {option} is {job.policy.retries}"
         spending = f" (retry {len(strikes) + 1} of {job.policy.retries})"
     obstacle = _RESTART.get(kind) or _obstacle_to_replacing(job, hit)
     if obstacle:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 from closeranks.messages.job import Place
 from closeranks.wording import counted
-from controlplane.core import faults
+from controlplane.core import faults, shapes
 from controlplane.core.placement import Host, NoRoom, Placed, Request, place
 from controlplane.core.placement.policy import read_policy
 from controlplane.core.steps import Launch
@@ -120,16 +120,18 @@ class Room:
         seats = []
         for placed in ranks:
             node = self.nodes[placed.node]
-            each = _devices_each(job, node)
-            if each and placed.node not in free:
+            each, sharing = _devices_each(job, node), shapes.shares_devices(job.policy, node)
+            if (each or sharing) and placed.node not in free:
                 free[placed.node] = self._free_devices(node, own)[::-1]
+            if sharing:
+                each = int(bool(free[placed.node]) and placed.local_rank < len(node.machine.devices))
             seats.append(Seat(placed, tuple([free[placed.node].pop() for _ in range(each)]) if each else ()))
         return tuple(seats)
 
     # All nodes
 
     def offer(self, job: JobView, barred: frozenset[str] = frozenset()) -> Offer:
-        kind = job.needs, job.python, job.policy.devices_per_rank, job.policy.hosts, barred
+        kind = job.needs, job.python, job.policy.devices_per_rank, job.policy.hosts, job.policy.shape, barred
         if kind not in self._offers:
             fit = [node for node in self._named(job) if not closed(node) and all(map(node.sees.get, job.needs))]
             fit = [node for node in _with_python(job, fit) or fit if node.name not in barred]
@@ -165,7 +167,7 @@ class Room:
 
     def fits(self, job: JobView, stretch: bool = False) -> bool:
         offer, rules = self.offer(job), rules_of(job.policy.placement)
-        if not (stretch or rules.oversubscribe or rules.pins or rules.per_object):
+        if not (stretch or rules.oversubscribe or rules.pins or rules.per_object or job.policy.shape):
             return fewest_ranks(job) <= offer.free
         shape = job.policy.placement, fewest_ranks(job), stretch
         if shape not in offer.fitting:
@@ -178,7 +180,8 @@ class Room:
     def launch(self, job: JobView, stretch: bool = False, barred: frozenset[str] = frozenset()) -> Launch:
         """Raises `NoRoom`. Where it can, it avoids ailing nodes, new hardware, and a node where a rank keeps dying."""
         offer, rules = self.offer(job, barred), rules_of(job.policy.placement)
-        if offer.nodes and fewest_ranks(job) > offer.free and not (stretch or rules.oversubscribe or rules.pins):
+        plain = not (stretch or rules.oversubscribe or rules.pins or job.policy.shape)
+        if offer.nodes and fewest_ranks(job) > offer.free and plain:
             # The refusal that placing it would end in, without a walk over every node for every waiting job.
             place([Host("all", offer.free)], Request((fewest_ranks(job),)))
         # An elastic job takes all that it can get, unless it would only leave a degraded node again.
@@ -206,6 +209,12 @@ class Room:
 
     def _launch_on(self, job: JobView, nodes: Sequence[NodeView], stretch: bool) -> Launch:
         request, hosts = job.policy.placement, [self.host(job, node) for node in nodes]
+        if job.policy.shape:
+            using_devices = {node.name for node in nodes if self._held_devices(node.name)}
+            size = len(job.ranks) if _keeps_its_size(job) else None
+            hosts = shapes.choose(job.policy, [*zip(nodes, hosts, strict=True)], using_devices, stretch, size)
+            request = Request((sum(host.slots for host in hosts),), bind_to=request.bind_to)
+            return self.launch_in(job, self.with_devices(job, place(hosts, request)), stretch)
         if _keeps_its_size(job):
             request = replace(request, counts=(len(job.ranks),))
         elif job.policy.min_ranks is not None:
@@ -218,10 +227,10 @@ class Room:
         return self.launch_in(job, self.with_devices(job, place(hosts, request)), stretch)
 
     def launch_in(self, job: JobView, seats: tuple[Seat, ...], stretched: bool) -> Launch:
-        shares = {
-            name: max(1, sum(map(len, self.nodes[name].machine.packages)) // ranks)
-            for name, ranks in Counter(seat.node for seat in seats).items()
-        }
+        loads = Counter(seat.node for seat in seats)
+        shares = {name: max(1, sum(map(len, self.nodes[name].machine.packages)) // loads[name]) for name in loads}
+        if job.policy.shape:  # torchrun's rule
+            shares |= {name: 1 for name in loads if loads[name] > 1}
         threads = tuple(min(share := shares[seat.node], len(seat.placed.cores) or share) for seat in seats)
         return Launch(seats, threads, stretched, bool(_with_python(job, (self.nodes[name] for name in shares))))
 
@@ -238,12 +247,14 @@ def closed(node: NodeView) -> str | None:
 
 
 def fewest_ranks(job: JobView) -> int:
+    if job.policy.shape and not _keeps_its_size(job):
+        return shapes.fewest_ranks(job.policy.shape)
     return len(job.ranks) if _keeps_its_size(job) else job.policy.min_ranks or sum(job.policy.placement.counts) or 1
 
 
 def _keeps_its_size(job: JobView) -> bool:
     """Whether the size was left open at first, and is settled now."""
-    if job.policy.min_ranks is not None:
+    if job.policy.min_ranks is not None or job.policy.shape:
         return bool(job.ranks) and job.has_local_state
     return bool(job.ranks) and job.policy.placement.counts == (0,)
 
@@ -268,4 +279,6 @@ def _with_python(job: JobView, nodes: Iterable[NodeView]) -> list[NodeView]:
 
 def _devices_each(job: JobView, node: NodeView) -> int:
     wanted = job.policy.devices_per_rank
-    return int(bool(node.machine.devices)) if wanted is None else wanted
+    if wanted is None:
+        return int(bool(node.machine.devices) and not shapes.shares_devices(job.policy, node))
+    return wanted

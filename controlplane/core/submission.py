@@ -48,6 +48,12 @@ def _problems(program: Program, policy: Policy) -> Iterator[str]:
         yield "-n MIN:MAX is for a job of one app, with MIN from 1 to MAX"
     if policy.min_ranks is not None and policy.placement.layout is not None:
         yield "-n MIN:MAX cannot go with a file that places every rank"
+    if shape := policy.shape:
+        each = shape.per_node if isinstance(shape.per_node, int) else 1
+        if not (1 <= shape.fewest_nodes <= shape.most_nodes and 1 <= each * shape.most_nodes <= MOST_RANKS):
+            yield f"--nnodes and --nproc-per-node count from 1, with MIN first, up to {MOST_RANKS:,} ranks in all"
+        if len(counts) > 1 or policy.min_ranks is not None or policy.placement.map_by or policy.placement.rank_by:
+            yield "a number of nodes goes with one app, and with no -n MIN:MAX, --map-by or --rank-by"
     if len({host.name for host in policy.hosts if host.slots >= 0}) < len(policy.hosts):
         yield "a host is listed twice, or has a negative number of slots"
     if len(program.inputs) + len(program.needs) > MOST_INPUTS or len(program.drills) > MOST_DRILLS:
@@ -84,9 +90,11 @@ def _problems(program: Program, policy: Policy) -> Iterator[str]:
             yield "an app has no program"
         if app.kind is AppKind.SCRIPT and (not program.code or app.target[:1] == "/" or ".." in app.target.split("/")):
             yield f"the script {app.target} must be a path inside the job's code"
-    for name in program.env:
+    for name in (*program.env, *program.inherited):
         if not re.fullmatch(r"[A-Za-z_]\w*", name) or name.startswith("CLOSERANKS_"):
             yield f"--env cannot set {name!r}"
     words = [*paths, *program.env.values(), *(word for app in program.apps for word in (app.target, *app.args))]
+    words += program.inherited.values()
+    words += [program.torchrun.run_id, program.torchrun.role] if program.torchrun else []
     if any(re.search("[\0\ud800-\udfff]", word) for word in words):
         yield "a path, argument or value has a NUL character, or is not UTF-8"

@@ -76,6 +76,15 @@ class NamedHost:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """So many nodes, with so many ranks on each or as many as each has GPUs or cores."""
+
+    fewest_nodes: int
+    most_nodes: int
+    per_node: int | Literal["gpu", "cpu", "auto"]
+
+
+@dataclass(frozen=True)
 class Policy:
     """How a job wants to be placed, queued and recovered."""
 
@@ -86,6 +95,8 @@ class Policy:
     priority: int = 0
     preemptible: bool = False
     retries: int = 3
+    retries_are_exact: bool = False  # neither refilled by progress nor cut short by a repeated exception
+    shape: Shape | None = None  # decides the size and the nodes, in place of the request's count and mapping
     on_subhealth: Literal["ignore", "grace", "force"] = "ignore"
     hang_timeout_s: float | None = None
 

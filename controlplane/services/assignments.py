@@ -7,7 +7,16 @@ from dataclasses import replace
 
 import msgspec
 
-from closeranks.messages.node import Assignment, AttemptOrder, Demand, Device, Phase, StoredCheckpoint, StoredShard
+from closeranks.messages.node import (
+    Assignment,
+    AttemptOrder,
+    Demand,
+    Device,
+    Meeting,
+    Phase,
+    StoredCheckpoint,
+    StoredShard,
+)
 from controlplane.core.devices import visible_devices
 from controlplane.core.terms import JobState
 from controlplane.models import Job, Rank
@@ -45,7 +54,11 @@ def revise(ledger: Ledger) -> dict[int, tuple[Assignment, bool]]:
         redis_password=bus.secret("redis", "job", job.id),
         key_prefix=bus.prefix("job", job.id),
         secret=bus.secret("links", job.id, job.generation),
+        retries=ledger.view.policy.retries,
+        groups=len(by_node),
+        meeting=_meeting(ledger) if len(by_node) > 1 else None,
     )
+    group_ranks = {node_id: number for number, node_id in enumerate(by_node)}
     common_digest = hashlib.blake2b(msgspec.json.encode(common), digest_size=16)
     revised = {}
     for row in open_rows:
@@ -57,6 +70,7 @@ def revise(ledger: Ledger) -> dict[int, tuple[Assignment, bool]]:
             "attempts": [_order(rank, ranks, devices) for rank, attempt in live if attempt.authorised],
             "stopping": [attempt.id for _, attempt in live if not attempt.authorised],
             "seated": [rank.number for rank in ranks if rank.seated],
+            "group_rank": group_ranks.get(row.node_id, 0),
         }
         digest = common_digest.copy()
         digest.update(msgspec.json.encode(own))
@@ -64,6 +78,13 @@ def revise(ledger: Ledger) -> dict[int, tuple[Assignment, bool]]:
             write(row, digest=digest.hexdigest(), revision=row.revision + 1)
         revised[row.node_id] = replace(common, revision=row.revision, **own), new  # type: ignore[arg-type]
     return revised
+
+
+def _meeting(ledger: Ledger) -> Meeting | None:
+    """From the last report of rank 0's node. It is of use only while ranks start, and each heartbeat repeats it."""
+    job, heard = ledger.job, ledger.fleet.heard.get(ledger.ranks[0].node_id)
+    meeting = next((it.meeting for it in heard.report.jobs if it.job == job.id), None) if heard else None
+    return meeting if meeting and meeting.generation == job.generation else None
 
 
 def _start_checkpoint(job: Job) -> StoredCheckpoint | None:

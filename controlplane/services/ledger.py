@@ -130,6 +130,8 @@ class Ledger:
             attempt = attempts.get(seen.id)
             if attempt is not None and attempt.phase != Phase.ENDED:
                 self._observe_attempt(attempt, seen, skew_s)
+        if report.meeting and any(rank.attempt and rank.attempt.phase == Phase.ORDERED for rank in self._ranks):
+            self._touch()  # the job's other nodes are waiting for it
         if not report.in_place and write(self.job, ran_in_copy=True):
             self._touch()
         for text in report.notices:
@@ -168,7 +170,7 @@ class Ledger:
             job,
             uses_library=job.uses_library or seen.joined_at is not None,
             has_local_state=job.has_local_state or seen.has_local_state,
-            refilled_at=now if progress else job.refilled_at,
+            refilled_at=now if progress and not self._policy.retries_are_exact else job.refilled_at,
             version=max(job.version, seen.version),
         )
         if changed:
