@@ -120,7 +120,7 @@ def _log_metrics(job, node, steps, curves, spike_at=None):
             f'[{rank},0,{step},0,{at},{{"{name}":{value}}}]\n' for name, rank, every in curves if step % every == 0
         )
         if len(lines) > 50_000 or step == steps - 1:
-            metrics.take(job, node, "".join(lines).encode())
+            metrics.take(node, {job.id: "".join(lines).encode()})
             lines.clear()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from workers.cache import Cache
+from workers.courier import Courier
 from workers.endings import OomKills
 from workers.mirror import Spares
 from workers.processes import Children
@@ -25,6 +26,7 @@ class Facilities:
     socket_name: str
     uplink: Uplink
     cache: Cache
+    courier: Courier
     spares: Spares
     children: Children
     templates: Templates

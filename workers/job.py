@@ -17,6 +17,7 @@ from closeranks.messages.node import Assignment, AttemptReport, JobReport, Phase
 from workers import starting
 from workers.attempt import Attempt
 from workers.cache import Damaged
+from workers.courier import Sender
 from workers.facilities import Facilities
 from workers.meetings import MeetingPlace
 from workers.series import Series
@@ -25,7 +26,6 @@ from workers.uplink import persist
 from workers.warm.request import Started
 from workers.workspace import Workspace
 
-SEND_EVERY_S = 0.2
 REMARKS_LIMIT = 50
 REPLACED = 409
 
@@ -38,13 +38,14 @@ class Job:
         self._notices: list[str] = []
         self._disk_troubles: list[str] = []
         self._workspace = space = Workspace(folder, assignment.job, assignment.program, node)
-        self._logs = Spool(folder / "log", f"{space.route}/logs/{space.segment}")
-        self._metrics = Spool(folder / "metrics", f"{space.route}/metrics")
+        self._logs, self._metrics = Spool(folder / "log"), Spool(folder / "metrics")
         self._log = Log(self._logs, assignment.program.env.values(), self._on_disk_trouble)
         self._meeting_place = MeetingPlace(node)
         self._prepared: asyncio.Task[None] | None = None
-        self._sending, self._tidying = asyncio.Lock(), asyncio.Lock()
-        self._sender = node.begin(self._keep_sending())
+        self._tidying = asyncio.Lock()
+        self._sender = Sender(assignment.job, space.segment, self._logs, self._metrics, self._on_disk_trouble)
+        node.courier.senders.append(self._sender)
+        self._patient = assignment.program.trial is not None  # nobody waits for one trial's last moments
 
     def report(self) -> JobReport:
         assignment = self.assignment
@@ -93,7 +94,7 @@ class Job:
         """The node is stopping. The rest of the job's folder stays, for when it is back."""
         self._stop([*self.attempts.values()], Ending.NODE_LOST, f"{self._node.name} was stopped", True)
         await self._all_ended()
-        await self._send()
+        await self._node.courier.flush(self._sender, patient=False)
         async with self._tidying:
             with self._delivering(f"the outputs in {self._workspace.folder}"):
                 for rank in () if self.closed else self._workspace.ranks_held():  # they may go on elsewhere
@@ -205,18 +206,6 @@ class Job:
 
     # Logs, metrics and outputs
 
-    async def _keep_sending(self) -> None:
-        while True:
-            await asyncio.sleep(SEND_EVERY_S)
-            await self._send()
-
-    async def _send(self) -> None:
-        async with self._sending:
-            for what, spool in (("the log", self._logs), ("metrics", self._metrics)):
-                with self._delivering(what):
-                    while spool.behind and await persist(partial(spool.send, self._node.uplink.client)):
-                        pass
-
     async def _tidy(self) -> None:
         """Deliver the files of ranks that have left this node and, once the job is over, all the rest."""
         async with self._tidying:
@@ -237,15 +226,15 @@ class Job:
                     await self._workspace.deliver_new_files()
                 whole = True
             if closing:
-                await self._send()
+                await self._node.courier.flush(self._sender, self._patient)
                 await self._close(remove=whole)
 
     async def _close(self, remove: bool) -> None:
-        self._sender.cancel()
+        self._node.courier.senders.remove(self._sender)
         self._log.close()
         self._meeting_place.close()
         self._workspace.release()
         if remove:
             await asyncio.to_thread(shutil.rmtree, self._workspace.folder, ignore_errors=True)
         self.closed = True
-        self._node.changed()
+        self._node.changed(urgent=not self._patient)

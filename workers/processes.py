@@ -24,6 +24,14 @@ def end_leftovers(folder: Path) -> None:
                 process.kill()
 
 
+def _children() -> set[int]:
+    """Orphans go to the main thread, which starts all the others too. psutil reads every process of the machine."""
+    try:
+        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_bytes().split()))
+    except FileNotFoundError:  # a kernel without CONFIG_PROC_CHILDREN
+        return {child.pid for child in psutil.Process().children()}
+
+
 class Children:
     def __init__(self) -> None:
         self._exits: dict[int, asyncio.Future[int]] = {}
@@ -50,10 +58,10 @@ class Children:
 
     def end_strays(self) -> bool:
         """Kill each child that nobody expects. Its own children then come here and meet the same end."""
-        strays = [child for child in psutil.Process().children() if child.pid not in self._exits]
+        strays = _children() - self._exits.keys()
         for stray in strays:
-            with contextlib.suppress(psutil.Error):
-                stray.kill()
+            with contextlib.suppress(OSError):
+                os.kill(stray, signal.SIGKILL)  # the number stays its own until _reap has run
         return bool(strays)
 
     async def end_all(self) -> None:
@@ -67,4 +75,4 @@ class Children:
                 exit = self._exits.pop(reaped[0], None)
                 if exit is not None and not exit.done():
                     exit.set_result(os.waitstatus_to_exitcode(reaped[1]))
-        self._loop.call_later(0.002, self.end_strays)  # it reads all of /proc, so the death is reported first
+        self._loop.call_later(0.002, self.end_strays)  # so that the death is reported first

@@ -1,10 +1,11 @@
 """A job's logs and metrics on a node: appended to files at once, and sent on when the control plane is there."""
 
+import contextlib
+import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from closeranks.client import Client
 from closeranks.messages.job import MASK
 
 LOG_LIMIT = 2 << 30  # for one job on one node
@@ -14,25 +15,25 @@ SHORTEST_MASKED = 8  # masking a value like "1" would only garble the log
 
 
 class Spool:
-    def __init__(self, path: Path, route: str) -> None:
-        self.path, self._route = path, route
-        self._sent = 0
+    """A file that someone has removed, or that the disk will not give back, has nothing to send."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.sent = path, 0
         path.touch()
 
     @property
     def behind(self) -> bool:
-        return self.path.stat().st_size > self._sent
+        with contextlib.suppress(OSError):
+            return self.path.stat().st_size > self.sent
+        return False
 
-    def send(self, client: Client) -> bool:
-        """Send some whole lines. Returns whether more may be waiting. The offset makes a repeat harmless."""
-        with self.path.open("rb") as file:
-            file.seek(self._sent)
-            batch = file.read(BATCH_SIZE)
+    def read(self) -> tuple[bytes, bool]:
+        """Some whole lines that have not been sent, and whether more may be waiting."""
+        batch = b""
+        with contextlib.suppress(OSError), self.path.open("rb", buffering=0) as file:
+            batch = os.pread(file.fileno(), BATCH_SIZE, self.sent)
         lines = batch[: batch.rfind(b"\n") + 1]
-        if lines:
-            client.call("PUT", self._route, lines, offset=self._sent)
-            self._sent += len(lines)
-        return len(batch) == BATCH_SIZE and bool(lines)
+        return lines, len(batch) == BATCH_SIZE and bool(lines)
 
 
 class Log:

@@ -23,6 +23,7 @@ from closeranks.messages.node import HEARTBEAT_S, Assignment, AttemptReport, Job
 from closeranks.places import sees
 from workers.attempt import Attempt
 from workers.cache import Cache
+from workers.courier import Courier
 from workers.facilities import Facilities
 from workers.health import Health
 from workers.job import Job
@@ -52,6 +53,7 @@ class Supervisor:
             socket_name=f"closeranks-node-{secrets.token_hex(8)}",
             uplink=uplink,
             cache=Cache(folder / "cache", cache_limit, uplink),
+            courier=Courier(uplink),
             spares=Spares(folder / "spares"),
             children=children,
             templates=Templates(folder / "supplied", children),
@@ -76,6 +78,7 @@ class Supervisor:
         await self._join()
         node.begin(health.watch(self._changed))
         node.begin(self._keep_surveying())
+        node.begin(node.courier.run())
         await self._worker_ready.wait()
         await template.ready
         self._uplink.start_reporting()

@@ -171,6 +171,17 @@ class Order:
     settled: list[tuple[int, int]]  # jobs, with revisions, whose closing has been heard and need not be repeated
 
 
+@dataclass(frozen=True)
+class Spooled:
+    """Whole lines of a job's log and metrics. Sending them again is harmless."""
+
+    job: int
+    segment: str
+    offset: int  # of `log` in its segment
+    log: bytes
+    metrics: bytes
+
+
 @dataclass
 class AttemptReport:
     id: int

@@ -5,10 +5,10 @@ from django.http import StreamingHttpResponse
 from django.http.request import split_domain_port
 from ninja import Router
 
-from closeranks.messages.node import JoinRequest
+from closeranks.messages.node import JoinRequest, Spooled
 from controlplane.api.auth import JoiningRequest, JoinToken, NodeRequest, NodeToken
 from controlplane.api.responses import Count, Id, Sha256, download, find
-from controlplane.models import Blob, Job, Shard
+from controlplane.models import Assignment, Blob, Job, Shard
 from controlplane.services import checkpoints, logs, metrics, nodes, outputs, storing, views
 from controlplane.services.errors import Refusal
 
@@ -60,14 +60,24 @@ def take_shard(
     checkpoints.take_shard(_job(request, id), request.auth, attempt, version, owner, local_shards, sha256, request)
 
 
-@router.put("/jobs/{id}/logs/{segment}", include_in_schema=False)
-def take_logs(request: NodeRequest, id: Id, segment: str, offset: Count) -> None:
-    logs.append(_job(request, id), request.auth, segment, offset, request.body)
-
-
-@router.put("/jobs/{id}/metrics", include_in_schema=False)
-def take_metrics(request: NodeRequest, id: Id) -> None:
-    metrics.take(_job(request, id), request.auth, request.body)
+@router.put("/spools", include_in_schema=False)
+def take_spools(request: NodeRequest) -> object:
+    """Answers with the jobs whose logs were not stored, and why."""
+    try:
+        batch = msgspec.msgpack.decode(request.body, type=list[Spooled])
+    except msgspec.DecodeError as error:
+        raise Refusal(422, f"the node and the control plane may be of different releases: {error}") from None
+    open_ones = Assignment.objects.filter(job__in=[it.job for it in batch], closed=False).values_list("job", "node")
+    held = {job for job, node in open_ones if node == request.auth.id}
+    refusals = [(it.job, f"there is no job {it.job} on this node") for it in batch if it.job not in held]
+    for spooled in batch:
+        try:
+            if spooled.log and spooled.job in held:
+                logs.append(Job(id=spooled.job), request.auth, spooled.segment, spooled.offset, spooled.log)
+        except Refusal as refusal:
+            refusals.append((spooled.job, str(refusal)))
+    metrics.take(request.auth, {it.job: it.metrics for it in batch if it.metrics and it.job in held})
+    return refusals
 
 
 @router.put("/jobs/{id}/files", include_in_schema=False)

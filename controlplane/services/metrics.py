@@ -6,7 +6,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from django.conf import settings
 from django.db.models import BooleanField
@@ -22,31 +22,37 @@ _COLUMNS = ("job_id", "name", "rank", "version", "position", "value", "at")
 _METRIC, _REPORT = re.compile(rb"^\[.*", re.MULTILINE), re.compile(rb"^\{.*", re.MULTILINE)  # they share a spool
 
 
-def take(job: Job, node: Node, lines: bytes) -> None:
-    """Lines of the form `[RANK, ATTEMPT, VERSION, POSITION, TIME, {NAME: VALUE}]`. The first for each place stays."""
-    attempts = Attempt.objects.filter(rank__job=job, node=node)
-    # Once an attempt has been written off, nothing that it logs counts.
-    valid_until = {
-        (rank, number): ended_at.timestamp() if ending == Ending.NODE_LOST and ended_at else math.inf
-        for rank, number, ending, ended_at in attempts.values_list("rank__number", "number", "ending", "ended_at")
-    }
-    found = _rows(job.id, lines, valid_until)
+def take(node: Node, lines: Mapping[int, bytes]) -> None:
+    """By job, lines like `[RANK, ATTEMPT, VERSION, POSITION, TIME, {NAME: VALUE}]`. The first for each place stays."""
+    attempts = Attempt.objects.filter(rank__job__in=lines).values_list(
+        "rank__job", "rank__number", "number", "node", "ending", "ended_at"
+    )
+    valid_until: dict[int, dict[tuple[int, int], float]] = {job: {} for job in lines}
+    for job, rank, number, its_node, ending, ended_at in attempts:
+        if its_node == node.id:  # in the query, this would have the database go through all that the node ever ran
+            # Once an attempt has been written off, nothing that it logs counts.
+            written_off_at = ended_at.timestamp() if ending == Ending.NODE_LOST and ended_at else math.inf
+            valid_until[job][rank, number] = written_off_at
+    found = itertools.chain.from_iterable(_rows(job, lines[job], valid_until[job]) for job in lines)
     while batch := list(itertools.islice(found, ROWS_AT_ONCE)):
         # One writer at a time, so that ids rise in the order of the commits, which packs rely on.
         with settings.HOME.lock("metrics"):
             began = time.monotonic()
             rows.insert_new(Metric, _COLUMNS, batch)
             held_s = time.monotonic() - began
-            curves.pack(job.id)
+            for job in {row[0] for row in batch}:
+                curves.pack(job)
             if len(batch) == ROWS_AT_ONCE:  # a recovery may be waiting to write, and SQLite keeps no queue
                 time.sleep(min(held_s, LONGEST_PAUSE_S))
-    rotation.take(job, _REPORT.findall(lines), valid_until)
-    live.announce([job.id], live.Topic.METRICS)
+    for job, text in lines.items():
+        if reports := _REPORT.findall(text):
+            rotation.take(Job(id=job), reports, valid_until[job])
+    live.announce(lines, live.Topic.METRICS)
 
 
 def _rows(
     job: int, lines: bytes, valid_until: dict[tuple[int, int], float]
-) -> Iterator[tuple[int | str | float | None, ...]]:
+) -> Iterator[tuple[int, str, int, int, int, float | None, float]]:
     for line in _METRIC.findall(lines):
         with contextlib.suppress(ValueError, TypeError, AttributeError):  # a line that a full disk cut short
             rank, attempt, version, position, at, values = json.loads(line)
