@@ -44,7 +44,7 @@ def kernel(*signatures: Any, **options: Any) -> Callable[[Function], Function]:
 
 def helper(**options: Any) -> Callable[[Function], Function]:
     """Mark a function that only kernels call. It is compiled into them, and costs nothing once they are cached."""
-    without_wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    without_wrappers: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Callable[[Function], Function], numba.njit(**_OPTIONS | without_wrappers | options))
 
 

@@ -74,12 +74,14 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
 def kmeans_parser() -> argparse.ArgumentParser:
     parser = _OneLineParser(
         prog="kmeans",
-        description="Cluster the rows of a table by Euclidean k-means. Writes centroids.csv, labels.csv, result.json.",
+        description="Cluster the rows of a table by k-means. Writes centroids.csv, labels.csv, result.json.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("data", type=_table, metavar="DATA", help=TABLE_HELP)
     add("-k", type=_at_least(1), required=True, help="the number of clusters")
+    metric_help = "the least distance wins a row (default), or the largest cosine, or the largest dot product"
+    add("--metric", choices=("euclidean", "cosine", "dot"), default="euclidean", help=metric_help)
     add("--init", type=_start, default="k-means++", help="k-means++ (default), random, or a file of K centroids")
     add("--seed", type=_at_least(0), default=0, metavar="S", help="seed of the start (default: %(default)s)")
     add("--iterations", type=_at_least(0), default=300, metavar="N", help="at most this many (default: %(default)s)")

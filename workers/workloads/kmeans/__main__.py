@@ -1,0 +1,3 @@
+from workers.workloads.kmeans import main
+
+main()
