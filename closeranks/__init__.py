@@ -29,9 +29,11 @@ if TYPE_CHECKING:
         version,
         world_size,
     )
+    from closeranks.client import Client
     from closeranks.rotation import Rotator, Visit
 
 __all__ = [
+    "Client",
     "Error",
     "Mismatch",
     "Rotator",
@@ -65,6 +67,10 @@ def __getattr__(name: str) -> Any:
     """Load NumPy on first use: the command line imports this package too, and must answer sooner than that."""
     if name not in __all__:
         raise AttributeError(f"module 'closeranks' has no attribute {name!r}")
+    if name == "Client":
+        from closeranks.client import Client
+
+        return Client
     from closeranks import api, rotation
 
     globals()[name] = call = getattr(rotation if name in ("Rotator", "Visit") else api, name)

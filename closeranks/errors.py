@@ -8,3 +8,7 @@ class Mismatch(Error):
 
 class Unrecoverable(Error):
     """A replacement cannot be brought level, so the gang has to restart. Programs never see this."""
+
+
+class BadCommand(Error):
+    """The words that name a job's program make no sense."""

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 import django
 
 from closeranks.errors import Error
-from controlplane.home import Home
+from closeranks.home import Home
 
 
 def configure() -> Home:

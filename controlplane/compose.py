@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 import click
 
 from closeranks.errors import Error
+from closeranks.home import Home, Running
 from controlplane import boot, serve
 from controlplane.cli import redis_server
-from controlplane.home import Home, Running
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

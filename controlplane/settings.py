@@ -3,10 +3,11 @@
 import hashlib
 import os
 import sys
+from datetime import timedelta
 from typing import Any
 
 from closeranks import tls
-from controlplane.home import Home
+from closeranks.home import Home
 from controlplane.postgresql.url import database_at
 
 HOME = Home()
@@ -26,6 +27,8 @@ INSTALLED_APPS = [
     "django.contrib.contenttypes",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
+    "ninja",  # for its copy of Swagger UI
     "controlplane",
     "dashboard",
 ]
@@ -37,6 +40,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [
     {
@@ -51,6 +55,18 @@ TEMPLATES = [
     }
 ]
 STATIC_URL = "/static/"
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
+]
+# By name, wherever the guesses come from. Whoever is locked out by another's guesses still gets in by a link.
+AXES_LOCKOUT_PARAMETERS = ["username"]
+SILENCED_SYSTEM_CHECKS = ["axes.W006"]
+AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME = 10, timedelta(minutes=15)
+AXES_COOLOFF_MESSAGE = "Too many wrong passwords. Try again in 15 minutes, or log in by a link from `closeranks link`."
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = False
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "/"
 # Browsers share cookies between the ports of one host, and so between two homes on it.

@@ -1,20 +1,19 @@
-"""Routes for nodes, users and tokens."""
+"""Routes for nodes."""
 
 import time
 
-from django.contrib.auth.models import User
 from django.db.models import Count, FilteredRelation, Q, QuerySet
 from ninja import Body, Router, Status
 
 from closeranks.messages.node import Trouble
 from controlplane.api import schemas
 from controlplane.api.auth import UserRequest, at_least
-from controlplane.api.responses import Id, Text, find
+from controlplane.api.responses import Text, find
 from controlplane.core.placement import PlacementError, check
 from controlplane.core.room import Room
 from controlplane.core.terms import JobState, JobView, Policy
-from controlplane.models import Node, Token
-from controlplane.services import accounts, nodes, views
+from controlplane.models import Node
+from controlplane.services import nodes, views
 from controlplane.services.errors import Refusal
 from controlplane.services.roles import Role
 
@@ -68,31 +67,3 @@ def plan(request: UserRequest, policy: Body[Policy]) -> list[dict[str, object]]:
         return [seat.placed._asdict() for seat in Room(fleet).launch(JobView(0, JobState.QUEUED, policy)).seats]
     except PlacementError as error:
         raise Refusal(422, str(error)) from None
-
-
-@router.get("/users/me", response=schemas.UserOut, tags=["accounts"])
-def me(request: UserRequest) -> User:
-    return request.auth
-
-
-@router.post("/users", response={201: schemas.UserOut}, auth=at_least(Role.ADMIN), tags=["accounts"])
-def add_user(request: UserRequest, user: schemas.UserIn) -> Status[User]:
-    return Status(201, accounts.add_user(request.auth, user.name, user.role))
-
-
-@router.get("/tokens", response=list[schemas.TokenOut], tags=["accounts"])
-def list_tokens(request: UserRequest) -> QuerySet[Token]:
-    return accounts.tokens_of(request.auth).order_by("id")
-
-
-@router.post("/tokens", response={201: schemas.NewToken}, auth=at_least(Role.VIEWER), tags=["accounts"])
-def issue_token(request: UserRequest, wish: schemas.TokenIn) -> Status[dict[str, object]]:
-    """An `api` token, a `join` token for nodes, or a one-time `login` token for the page /login/TOKEN."""
-    token, secret = accounts.issue(request.auth, wish.kind, wish.user, wish.label)
-    return Status(201, {"id": token.id, "token": secret})
-
-
-@router.delete("/tokens/{id}", response={204: None}, auth=at_least(Role.VIEWER), tags=["accounts"])
-def revoke_token(request: UserRequest, id: Id) -> Status[None]:
-    nodes.revoke(request.auth, id)
-    return Status(204, None)

@@ -15,7 +15,6 @@ from controlplane.api.responses import (
     Count,
     Id,
     Key,
-    Limit,
     Sha256,
     download,
     find,
@@ -35,8 +34,8 @@ def _job(id: int) -> Job:
     return find(Job.objects.select_related("owner"), f"job {id}", id=id)
 
 
-def _events(job: Job, after: int, limit: int) -> QuerySet[Event]:
-    return job.events.filter(id__gt=after).select_related("fault__node").order_by("id")[:limit]
+def _events(job: Job, after: int) -> QuerySet[Event]:
+    return job.events.filter(id__gt=after).select_related("fault__node").order_by("id")
 
 
 def _log_page(found: logs.Page) -> dict[str, Any]:
@@ -59,6 +58,18 @@ def show(request: UserRequest, id: Id) -> Job:
     return _job(id)
 
 
+@router.get("/jobs/{id}/summary", response=schemas.JobOut, tags=["jobs"])
+def summary(request: UserRequest, id: Id) -> Job:
+    """The job without its ranks and faults, for polling."""
+    return _job(id)
+
+
+@router.post("/jobs/{id}/again", response={201: schemas.JobOut}, tags=["jobs"])
+def run_again(request: UserRequest, id: Id, key: Key = KEY_HEADER) -> Status[Job]:
+    """A new job of the caller's, with the same code, inputs and settings."""
+    return Status(201, jobs.run_again(request.auth, _job(id), key))
+
+
 @router.post("/jobs/{id}/cancel", response={202: None}, tags=["jobs"])
 def cancel(request: UserRequest, id: Id) -> Status[None]:
     jobs.cancel(request.auth, _job(id))
@@ -79,8 +90,9 @@ def kill(request: UserRequest, id: Id, rank: int) -> Status[None]:
 
 
 @router.get("/jobs/{id}/events", response=list[schemas.EventOut], tags=["jobs"])
-def events(request: UserRequest, id: Id, after: Count = 0, limit: Limit = EVENTS_PER_ANSWER) -> QuerySet[Event]:
-    return _events(_job(id), after, limit)
+def events(request: UserRequest, response: HttpResponse, id: Id, query: Query[schemas.EventsQuery]) -> list[Event]:
+    """The oldest first."""
+    return paged(request, response, _events(_job(id), query.after), query, "id")
 
 
 @router.get("/jobs/{id}/logs", response=schemas.LogPage, tags=["jobs"])
@@ -102,7 +114,7 @@ def download_logs(
 def progress(request: UserRequest, id: Id, after: Count = 0, cursor: str = "") -> HttpResponse:
     """The job, its events after `after` and its log after `cursor`. Once it has ended, go on until no more come."""
     job = _job(id)  # first, so that an ended job comes with all that it left
-    news = [schemas.EventOut.from_orm(it).dict() for it in _events(job, after, EVENTS_PER_ANSWER)]
+    news = [schemas.EventOut.from_orm(it).dict() for it in _events(job, after)[:EVENTS_PER_ANSWER]]
     return _unchecked(
         {"job": schemas.JobOut.from_orm(job).dict(), "events": news, "log": _log_page(logs.read(job, cursor))}
     )

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
-from django.contrib.auth.models import User
 from django.db.models import Prefetch, QuerySet
 from ninja import Schema
 from pydantic import ConfigDict, Field, FiniteFloat
@@ -13,11 +12,10 @@ from pydantic import ConfigDict, Field, FiniteFloat
 from closeranks.messages.job import MASK, Program
 from closeranks.messages.node import Machine
 from controlplane import models
-from controlplane.api.responses import Id, Key, Limit, Paging, Text
+from controlplane.api.responses import Count, Id, Key, Limit, Paging, Text
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, Drain, FaultKind, JobState, NodeState, Policy
-from controlplane.services import accounts, curves, jobs, roles, views
-from controlplane.services.roles import Role
+from controlplane.services import accounts, curves, jobs, views
 
 
 class Strict(Schema):
@@ -41,6 +39,11 @@ class FaultsQuery(Paging):
     job: Id | None = None
     node: Text | None = None
     kind: FaultKind | None = None
+
+
+class EventsQuery(Paging):
+    after: Count = Field(0, description="An event's id.")
+    limit: int = Field(1000, ge=1, le=1000)
 
 
 class CheckpointsQuery(Paging):
@@ -297,36 +300,3 @@ class PlacedOut(Schema):
     node_rank: int
     package: int | None
     cores: list[int]
-
-
-class TokenIn(Strict):
-    kind: models.Token.Kind = models.Token.Kind.API
-    user: Text | None = None
-    label: Text = Field("", max_length=100)
-
-
-class TokenOut(Schema):
-    id: int
-    kind: str
-    user: str = Field(validation_alias="user.username")
-    label: str
-    created_at: datetime
-
-
-class NewToken(Schema):
-    id: int
-    token: str
-
-
-class UserIn(Strict):
-    name: Text
-    role: Role = Role.OPERATOR
-
-
-class UserOut(Schema):
-    name: str = Field(validation_alias="username")
-    role: Role
-
-    @staticmethod
-    def resolve_role(user: User) -> Role:
-        return roles.role_of(user)

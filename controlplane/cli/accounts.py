@@ -2,21 +2,26 @@
 
 import json
 import os
+from urllib.parse import quote
 
 import click
 
-from closeranks.client import CA_VARIABLE, Client
-from controlplane.cli.connect import TOKEN_VARIABLE, Connection, connect
+from closeranks.client import Client
+from closeranks.finding import TOKEN_VARIABLE
+from closeranks.home import Home, write_privately
+from closeranks.tls import CA_VARIABLE
+from controlplane.cli.connect import connect
 from controlplane.cli.tables import age, json_option, show_rows
-from controlplane.home import Home, write_privately
+
+_ROLE = click.Choice(["viewer", "operator", "admin"])
 
 
 def login_link(client: Client, url: str | None = None, user: str | None = None) -> str:
     return f"{url or client.url}/login/{client.post('tokens', {'kind': 'login', 'user': user})['token']}"
 
 
-def _print_link(connection: Connection, user: str | None) -> None:
-    print(login_link(connection.client, connection.running.public_url if connection.running else None, user))
+def _print_link(client: Client, user: str | None) -> None:
+    print(login_link(client, client.found.running.public_url if client.found.running else None, user))
 
 
 @click.command()
@@ -30,7 +35,12 @@ def _print_link(connection: Connection, user: str | None) -> None:
 )
 @click.option("--forget", is_flag=True, help="Go back to this home's own control plane.")
 def login(url: str | None, token: str | None, tls_ca: str | None, forget: bool) -> None:
-    """Remember the control plane at URL for later commands."""
+    """Remember the control plane at URL for later commands.
+
+    \b
+      closeranks login https://head:8470
+      closeranks login --forget
+    """
     home = Home()
     if forget:
         home.login.unlink(missing_ok=True)
@@ -50,7 +60,11 @@ def login(url: str | None, token: str | None, tls_ca: str | None, forget: bool) 
 @click.command()
 @click.option("--user", help="For this user. Only an admin may.")
 def link(user: str | None) -> None:
-    """Print a new one-time login link for the dashboard."""
+    """Print a new one-time login link for the dashboard.
+
+    \b
+      closeranks link --user ada
+    """
     _print_link(connect(), user)
 
 
@@ -59,30 +73,95 @@ def link(user: str | None) -> None:
 @click.option("--user", help="For this user. Only an admin may.")
 @click.option("--label", default="", help="To tell it by in `closeranks tokens`.")
 def token(join: bool, user: str | None, label: str) -> None:
-    """Print a new API token."""
-    print(connect().client.post("tokens", {"kind": "join" if join else "api", "user": user, "label": label})["token"])
+    """Print a new API token.
+
+    \b
+      closeranks token --label laptop
+      closeranks token --join
+    """
+    print(connect().post("tokens", {"kind": "join" if join else "api", "user": user, "label": label})["token"])
 
 
 @click.command()
 @json_option
 def tokens(as_json: bool) -> None:
-    """List the tokens that are valid."""
+    """List the tokens that are valid.
+
+    \b
+      closeranks tokens
+    """
     columns = {"id": "id", "kind": "kind", "user": "user", "made": lambda it: age(it["created_at"]), "label": "label"}
-    show_rows(connect().client.get("tokens"), columns, as_json, "No tokens.")
+    show_rows(list(connect().each("tokens")), columns, as_json, "No tokens.")
 
 
 @click.command()
 @click.argument("token_id", metavar="ID", type=int)
 def revoke(token_id: int) -> None:
-    """Revoke a token. For a join token, this shuts out the nodes that joined with it."""
-    connect().client.call("DELETE", f"tokens/{token_id}", None)
+    """Revoke a token. For a join token, this shuts out the nodes that joined with it.
+
+    \b
+      closeranks revoke 7
+    """
+    connect().call("DELETE", f"tokens/{token_id}", None)
 
 
 @click.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice(["viewer", "operator", "admin"]), default="operator", show_default=True)
+@click.option("--role", type=_ROLE, default="operator", show_default=True)
 def adduser(name: str, role: str) -> None:
-    """Add a user, and print their login link. Whoever may submit a job has a shell on the nodes."""
-    connection = connect()
-    connection.client.post("users", {"name": name, "role": role})
-    _print_link(connection, name)
+    """Add a user, and print their login link.
+
+    A viewer reads, an operator also submits and controls their own jobs, and an admin controls all. Whoever may submit
+    a job has a shell on the nodes.
+
+    \b
+      closeranks adduser ada --role viewer
+    """
+    client = connect()
+    client.post("users", {"name": name, "role": role})
+    _print_link(client, name)
+
+
+@click.command()
+@json_option
+def users(as_json: bool) -> None:
+    """List the users. Only an admin may.
+
+    \b
+      closeranks users
+    """
+    columns = {"user": "name", "role": "role", "state": lambda it: "disabled" if it["disabled"] else "active"}
+    more = {"password": lambda it: "set" if it["has_password"] else None, "added": lambda it: age(it["created_at"])}
+    show_rows(list(connect().each("users")), columns | more, as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--role", type=_ROLE)
+@click.option("--disable/--enable", "disabled", default=None, help="A disabled user's tokens and logins stop working.")
+def user(name: str, role: str | None, disabled: bool | None) -> None:
+    """Change a user's role, or shut them out. Only an admin may.
+
+    \b
+      closeranks user ada --role admin
+      closeranks user ada --disable
+    """
+    if role is None and disabled is None:
+        raise click.UsageError("give --role, --disable or --enable")
+    change = json.dumps({"role": role, "disabled": disabled}).encode()
+    changed = connect().call("PATCH", f"users/{quote(name, safe='')}", change)
+    print(f"{changed['name']} has the role {changed['role']}{', and is disabled' * changed['disabled']}.")
+
+
+@click.command()
+@click.argument("name", required=False)
+def password(name: str | None) -> None:
+    """Set your password for the dashboard or, as an admin, NAME's. It is asked for.
+
+    \b
+      closeranks password
+    """
+    client = connect()
+    name = name or client.get("users/me")["name"]
+    new = click.prompt(f"New password for {name}", hide_input=True, confirmation_prompt=True, err=True)
+    client.post(f"users/{quote(name, safe='')}/password", {"password": new})

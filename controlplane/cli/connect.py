@@ -1,91 +1,26 @@
-"""Which control plane a client command talks to."""
+"""The client as the commands use it: it says what it waits for, and draws bars."""
 
-import json
-import os
-import sys
-import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
-from closeranks.client import CA_VARIABLE, Client
+from closeranks.client import Client
 from closeranks.errors import Error
-from controlplane.home import HOME_VARIABLE, Home, Running
-
-URL_VARIABLE, TOKEN_VARIABLE = "CLOSERANKS_URL", "CLOSERANKS_TOKEN"
-SELF = (sys.executable, "-P", "-m", "controlplane.cli.main")
-START_S = 300  # the first start may have to install Redis
+from controlplane.cli import bars
+from controlplane.cli.tables import say
 
 
-@dataclass(frozen=True)
-class Connection:
-    client: Client
-    origin: str
-    running: Running | None = None  # if it is this home's
+class TerminalClient(Client):
+    def _before_start(self) -> None:
+        from controlplane.cli import redis_server
+
+        redis_server.find()  # here, so that the user hears of an installation
+
+    def _on_outage(self, error: Error) -> None:
+        say(f"Waiting for the control plane ({error}). No job is cancelled.")
+
+    def _meter(self, what: str, size: int | None) -> AbstractContextManager[Callable[[int], None]]:
+        return bars.transfer(what, size)
 
 
-def connect() -> Connection:
-    home = Home()
-    remembered = json.loads(home.login.read_text()) if home.login.exists() else {}
-    url, token = os.environ.get(URL_VARIABLE), os.environ.get(TOKEN_VARIABLE)
-    if url:
-        token = token or (remembered["token"] if remembered.get("url") == url.rstrip("/") else None)
-        if not token:
-            raise Error(f"{URL_VARIABLE} is set, but {TOKEN_VARIABLE} is not. `closeranks token` there prints one.")
-        return Connection(Client(url, token), f"from {URL_VARIABLE}")
-    if remembered:
-        _trust(remembered["ca_file"])
-        return Connection(Client(remembered["url"], token or remembered["token"]), "the remembered login")
-    return connect_to_home(home, home.running() or _start_in_background(home), token)
-
-
-def connect_to_home(home: Home, running: Running, token: str | None = None) -> Connection:
-    _trust(running.ca_file)
-    origin = "this home's, in the background" if running.background else "this home's"
-    return Connection(Client(running.url, token or home.secrets.admin_token), origin, running)
-
-
-def _trust(ca_file: str | None) -> None:
-    if ca_file:
-        os.environ.setdefault(CA_VARIABLE, ca_file)
-
-
-def _lasting_variables() -> dict[str, str]:
-    """What describes the machine and the user. A variable set for this one command must not reach later jobs."""
-    names = "PATH HOME USER LOGNAME SHELL LANG LANGUAGE TZ TMPDIR LD_LIBRARY_PATH PYTHONPATH PYTHONHOME PYTHONUSERBASE"
-    groups = ("CLOSERANKS_", "LC_", "XDG_", "SSL_", "PG", "CUDA_", "NVIDIA_", "OPENBLAS_")
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name in names.split() or name.startswith(groups) or name.lower().endswith(("_proxy", "_ca_bundle"))
-    }
-
-
-def _start_in_background(home: Home) -> Running:
-    import subprocess
-
-    home.prepare()
-    log, process = home.path / "background.log", None
-    with home.lock("starting"):
-        deadline = time.monotonic() + START_S
-        while not (running := home.running()):
-            # Its exit code is 0 where it gave way to an `up`, or found one.
-            if process is not None and process.poll():
-                raise Error(f"the control plane did not start. {log} says:\n{log.read_text().strip()}")
-            if time.monotonic() > deadline:
-                raise Error(f"the control plane of {home.path} is not ready after {START_S} s")
-            if (process is None or process.poll() == 0) and not home.is_served():
-                from controlplane.cli import redis_server
-
-                if "CLOSERANKS_REDIS_URL" not in os.environ:
-                    redis_server.find()  # here, so that the user hears of an installation
-                with log.open("w") as output:
-                    process = subprocess.Popen(
-                        [*SELF, "up", "--background"],
-                        stdin=subprocess.DEVNULL,
-                        stdout=output,
-                        stderr=output,
-                        cwd="/",
-                        env=_lasting_variables() | {HOME_VARIABLE: str(home.path)},
-                        start_new_session=True,
-                    )
-            time.sleep(0.02)
-    return running
+def connect() -> Client:
+    return TerminalClient()

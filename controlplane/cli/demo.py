@@ -14,10 +14,11 @@ from pathlib import Path
 import click
 
 from closeranks import linux
+from closeranks.client import Client
 from closeranks.errors import Error
+from closeranks.finding import SELF, TOKEN_VARIABLE, URL_VARIABLE, of_home
+from closeranks.home import DEFAULT_PORT, Home
 from controlplane.cli.accounts import login_link
-from controlplane.cli.connect import SELF, TOKEN_VARIABLE, URL_VARIABLE, connect_to_home
-from controlplane.home import DEFAULT_PORT, Home
 
 JOBS = {
     "k-means, two ranks killed": "--kill 1,1,0,0 --kill 0,2,0,0 kmeans points.npy -k 12",
@@ -30,7 +31,11 @@ JOBS = {
 @click.option("--browser/--no-browser", default=True, help="Open the dashboard.")
 @click.option("--stay/--no-stay", default=True, help="Keep the cluster running after the jobs, until Ctrl-C.")
 def demo(port: int, browser: bool, stay: bool) -> int:
-    """Start everything, open the dashboard, and run jobs that lose ranks and recover."""
+    """Start everything, open the dashboard, and run jobs that lose ranks and recover.
+
+    \b
+      closeranks demo --no-browser
+    """
     home, cluster = Home(), None
     if not (running := home.running()) or running.background:
         tie = partial(linux.die_with, os.getpid(), signal.SIGTERM)
@@ -40,7 +45,8 @@ def demo(port: int, browser: bool, stay: bool) -> int:
             if cluster is None or cluster.poll() is not None:
                 raise Error("the demo has no control plane")
             time.sleep(0.05)
-        client = connect_to_home(home, running).client
+        found = of_home(home, running)
+        client = Client(found.url, found.token)
         if browser:  # in a thread, since a text browser would not return
             threading.Thread(target=webbrowser.open, args=(login_link(client),), daemon=True).start()
         environment = os.environ | {URL_VARIABLE: client.url, TOKEN_VARIABLE: home.secrets.admin_token}

@@ -1,23 +1,16 @@
 """Following a job to its end, through restarts of the control plane."""
 
+import contextlib
 import sys
 import time
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from closeranks.client import Client, Refused, Unreachable
+from closeranks.client import ENDED, Client, pause_after
 from closeranks.wording import counted
-from controlplane.cli.connect import Connection, connect, connect_to_home
-from controlplane.cli.tables import Row, printable
-from controlplane.home import Home
-
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 0.4
-ENDED = ("succeeded", "failed", "cancelled")
-
-
-def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+from controlplane.cli.bars import Bar
+from controlplane.cli.tables import Row, say
 
 
 def print_lines(lines: list[Row], labelled: bool, tracebacks: bool) -> None:
@@ -28,21 +21,27 @@ def print_lines(lines: list[Row], labelled: bool, tracebacks: bool) -> None:
     sys.stdout.flush()
 
 
-def fetch(client: Client, route: str, folder: Path) -> None:
-    from closeranks import archives
+def say_written(paths: list[Path], folder: Path) -> None:
+    say(f"Wrote {counted(len(paths), 'file')} to {folder}.")
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with client.open("GET", route) as response:
-        say(f"Wrote {counted(len(archives.extract(response, folder)), 'file')} to {folder}.")
+
+def follow_new(client: Client, job: int, output: Path | None, detach: bool) -> int:
+    """What a command does with the job that it has just submitted. Returns its exit code."""
+    if detach:
+        print(job)
+        return 0
+    say(f"Job {job} is at {client.url}/jobs/{job} (control plane: {client.found.origin}).")
+    return Follower(client, job).to_the_end(output)
 
 
 class Follower:
-    def __init__(self, connection: Connection, job: int, from_now: bool = False) -> None:
-        self.connection, self._job = connection, job
+    def __init__(self, client: Client, job: int, from_now: bool = False) -> None:
+        self._client, self._job = client, job
         self._after, self._cursor, self._reason = 0, "", ""
         self._shown: set[str] = set()
-        while from_now and self._has_more(self._next()):
-            pass
+        if from_now:
+            self._cursor = self._request("GET", "logs", tail=True, limit=1)["cursor"]
+            self._after = max((event["id"] for event in client.events(job)), default=0)
 
     def to_the_end(self, output: Path | None) -> int:
         """The exit code for the command. Ctrl-C cancels the job, and a second one stops waiting for that."""
@@ -56,18 +55,26 @@ class Follower:
             say(f"Job {self._job} goes on, though its log is no longer read.")
             raise
         if output is not None:
-            fetch(self.connection.client, f"jobs/{self._job}/outputs.tar", output)
+            say_written(self._client.download(self._job, output), output)
         elif files := self._request("GET", "outputs"):
             say(f"`closeranks download {self._job}` fetches its {counted(len(files), 'output file')}.")
         return int(job["state"] != "succeeded")
 
     def _follow(self) -> Row:
-        pause_s, began = FIRST_PAUSE_S, time.monotonic()
+        with contextlib.closing(Bar()) as bar:
+            return self._follow_under(bar)
+
+    def _follow_under(self, bar: Bar) -> Row:
+        pause_s, began = pause_after(0), time.monotonic()
         while True:
             time.sleep(pause_s)
             progress = self._next()
             job: Row = progress["job"]
             lines = progress["log"]["lines"]
+            if lines or progress["events"] or job["state"] in ENDED or job["reason"] not in ("", *self._shown):
+                bar.hide()
+            else:
+                bar.show(f"Job {job['id']} is {job['state']}" + f", at version {job['version']}" * bool(job["version"]))
             for event in progress["events"]:
                 at = datetime.fromisoformat(event["at"]).timestamp()
                 earlier = next((index for index, line in enumerate(lines) if line["at"] >= at), len(lines))
@@ -81,9 +88,7 @@ class Follower:
             if job["state"] not in ("stopping", *ENDED) and job["reason"] and job["reason"] == self._reason:
                 self._say_once(job["reason"])  # a wait that outlasts one look
             self._reason = job["reason"]
-            pause_s = (
-                0 if progress["log"]["more"] else min(LONGEST_PAUSE_S, FIRST_PAUSE_S + (time.monotonic() - began) / 20)
-            )
+            pause_s = 0 if progress["log"]["more"] else pause_after(time.monotonic() - began)
 
     @staticmethod
     def _has_more(progress: Row) -> bool:
@@ -111,20 +116,5 @@ class Follower:
             say(text)
         return new
 
-    def _request(self, method: str, route: str, **query: object) -> Any:
-        lost_at = None
-        while True:
-            try:
-                return self.connection.client.call(method, f"jobs/{self._job}/{route}", None, **query)
-            except (Unreachable, Refused) as error:
-                if isinstance(error, Refused) and error.status < 500:
-                    raise
-                if lost_at is None:
-                    say(f"Waiting for the control plane ({error}). The job is not cancelled.")
-                lost_at = lost_at or time.monotonic()
-            time.sleep(0.2)
-            before, home = self.connection.running, Home()
-            if before and (running := home.running()):
-                self.connection = connect_to_home(home, running)
-            elif before and before.background:  # an `up` that its user has stopped stays stopped
-                self.connection = connect()
+    def _request(self, method: str, route: str, **query: Any) -> Any:
+        return self._client.persist(method, f"jobs/{self._job}/{route}", **query)

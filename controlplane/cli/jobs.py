@@ -1,18 +1,23 @@
 """Commands for jobs that exist."""
 
+import contextlib
 import itertools
+import json
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from closeranks.client import Client
+from closeranks.client import ENDED, Client
 from closeranks.wording import duration_text, ranges, size_text
+from controlplane.cli.bars import Bar
 from controlplane.cli.connect import connect
-from controlplane.cli.follow import ENDED, Follower, fetch, print_lines, say
-from controlplane.cli.tables import Row, age, json_option, printable, show_json, show_rows
+from controlplane.cli.follow import Follower, follow_new, print_lines, say_written
+from controlplane.cli.tables import Row, age, json_option, printable, say, show_json, show_json_array, show_rows
 
 PAGE = 1000
 _job_argument = click.argument("job", type=click.IntRange(0))
@@ -20,6 +25,7 @@ _limit_option = click.option(
     "--limit", type=click.IntRange(0), help="The newest so many; 0 for all. A table's default is 50."
 )
 _FOLDER = click.Path(file_okay=False, path_type=Path)
+_output_option = click.option("--output", type=_FOLDER, help="Fetch the outputs into this folder at the end.")
 
 
 def _newest(client: Client, route: str, limit: int | None, as_json: bool, **filters: object) -> list[Row]:
@@ -28,17 +34,24 @@ def _newest(client: Client, route: str, limit: int | None, as_json: bool, **filt
 
 
 @click.command()
-@click.option("--state", help="Only jobs that are queued, running, succeeded, failed, cancelled and so on.")
+@click.option("--state", multiple=True, help="Only jobs that are queued, running, failed and so on. Repeatable.")
+@click.option("--owner", help="Only this user's.")
+@click.option("--name", help="Only those with this in their name.")
 @_limit_option
 @json_option
-def jobs(state: str | None, limit: int | None, as_json: bool) -> None:
-    """List jobs, the newest first."""
+def jobs(limit: int | None, as_json: bool, **filters: object) -> None:
+    """List jobs, the newest first.
+
+    \b
+      closeranks jobs --state queued --state running
+      closeranks jobs --owner ada --limit 10 --json
+    """
     columns = {"job": "id", "name": "name", "owner": "owner", "ranks": "size", "state": "state", "version": "version"}
     more = {
         "submitted": lambda job: age(job["created_at"]),
         "reason": lambda job: job["reason"].partition("\n")[0][:120],
     }
-    rows = _newest(connect().client, "jobs", limit, as_json, state=state)
+    rows = _newest(connect(), "jobs", limit, as_json, **filters)
     show_rows(rows, columns | more, as_json, "No jobs. `closeranks run -n 2 train.py` starts one.")
 
 
@@ -46,9 +59,13 @@ def jobs(state: str | None, limit: int | None, as_json: bool) -> None:
 @_job_argument
 @json_option
 def show(job: int, as_json: bool) -> None:
-    """Show a job with its ranks and faults."""
-    client = connect().client
-    found = client.get(f"jobs/{job}")
+    """Show a job with its ranks and faults.
+
+    \b
+      closeranks show 12
+    """
+    client = connect()
+    found = client.job(job)
     if as_json:
         show_json(found)
         return
@@ -67,7 +84,7 @@ def show(job: int, as_json: bool) -> None:
 
 def _say_notices(client: Client, job: int) -> None:
     """They tell of what is missing, among other things."""
-    for event in client.get(f"jobs/{job}/events", limit=10_000):
+    for event in client.events(job):
         if event["kind"] == "notice":
             say(event["text"])
 
@@ -87,27 +104,70 @@ def _show_faults(rows: list[Row], as_json: bool = False) -> None:
 @_limit_option
 @json_option
 def faults(limit: int | None, as_json: bool, **filters: object) -> None:
-    """List faults, the newest first: all, or one JOB's."""
-    _show_faults(_newest(connect().client, "faults", limit, as_json, **filters), as_json)
+    """List faults, the newest first: all, or one JOB's.
+
+    \b
+      closeranks faults 12
+      closeranks faults --node gpu-3 --kind node_lost
+    """
+    _show_faults(_newest(connect(), "faults", limit, as_json, **filters), as_json)
 
 
 @click.command()
 @_job_argument
 @click.option("--rank", type=click.IntRange(0), help="Only this rank's lines.")
 @click.option("--attempt", type=click.IntRange(0), help="Only this attempt's lines.")
+@click.option("--search", metavar="TEXT", help="Only lines with this text, in any case.")
+@click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-def logs(job: int, rank: int | None, attempt: int | None, follow: bool) -> None:
-    """Print what a job's ranks have printed, tracebacks included."""
-    client, cursor = connect().client, ""
-    while True:
-        ended = not follow or client.get(f"jobs/{job}")["state"] in ENDED
-        page = client.get(f"jobs/{job}/logs", cursor=cursor, rank=rank, attempt=attempt)
-        print_lines([line | {"stream": "out"} for line in page["lines"]], rank is None, tracebacks=True)
-        cursor = page["cursor"]
-        if not page["more"]:
-            if ended:
-                return
-            time.sleep(0.3)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON: an array or, with --follow, an object on each line.")
+def logs(job: int, as_json: bool, **wanted: Any) -> None:
+    """Print what a job's ranks have printed, tracebacks included.
+
+    \b
+      closeranks logs 12 --rank 0 --tail 20 --follow
+      closeranks logs 12 --search error
+    """
+    pages = connect().log_pages(job, **wanted)
+    if as_json and not wanted["follow"]:
+        show_json_array(itertools.chain.from_iterable(pages))
+        return
+    for lines in pages:
+        if as_json:
+            print("".join(json.dumps(line) + "\n" for line in lines), end="", flush=True)
+        else:
+            print_lines([line | {"stream": "out"} for line in lines], wanted["rank"] is None, tracebacks=True)
+
+
+@click.command()
+@_job_argument
+@click.option("--name", help="Only this metric.")
+@click.option("--rank", type=click.IntRange(0), help="Only this rank's.")
+@click.option("--json", "as_json", is_flag=True, help="Print every point as JSON.")
+def metrics(job: int, name: str | None, rank: int | None, as_json: bool) -> None:
+    """Sum up what a job's ranks have recorded with `cr.log`.
+
+    \b
+      closeranks metrics 12
+      closeranks metrics 12 --name loss --rank 0 --json
+    """
+    client = connect()
+    if as_json:
+        show_json_array(client.each(f"jobs/{job}/metrics", name=name, rank=rank, limit=10_000))
+        return
+    found = client.get(f"jobs/{job}/curves", name=name, rank=rank, windows=1, most_names=100)
+    rows = [curve | {"name": chart["name"]} for chart in found["charts"] for curve in chart["curves"]]
+    columns: dict[str, Any] = {"metric": "name", "rank": "rank", "version": lambda it: it["versions"][-1]}
+    columns["last"] = lambda it: "not finite" if it["values"][-1] is None else f"{it['values'][-1]:g}"
+    columns |= {"lowest": partial(_extreme, min), "highest": partial(_extreme, max)}
+    show_rows(rows, columns, if_none="No metrics. A rank records one with cr.log(loss=value).")
+    if found["names_left_out"] or any(chart["ranks_left_out"] for chart in found["charts"]):
+        say("There are more, which --name, --rank and --json show.")
+
+
+def _extreme(pick: Callable[[list[float]], float], curve: Row) -> str | None:
+    finite = [value for value in curve["values"] if value is not None]
+    return f"{pick(finite):g}" if finite else None
 
 
 @click.command()
@@ -116,16 +176,15 @@ def logs(job: int, rank: int | None, attempt: int | None, follow: bool) -> None:
 @click.option("--checkpoint", is_flag=True, help="The newest stored checkpoint, and not the outputs.")
 @click.option("--code", is_flag=True, help="The snapshot of its code, and not the outputs.")
 def download(job: int, folder: Path | None, checkpoint: bool, code: bool) -> None:
-    """Fetch a job's outputs into FOLDER, by default job-JOB."""
-    client, route = connect().client, f"jobs/{job}/{'code' if code else 'outputs'}.tar"
-    if checkpoint:
-        whole = [it for it in client.get("checkpoints", job=job) if not it["damaged"]]
-        if not whole:
-            raise click.ClickException(f"job {job} has no stored checkpoint")
-        route = f"checkpoints/{max(whole, key=lambda it: (it['generation'], it['version']))['id']}.tar"
-    elif (state := client.get(f"jobs/{job}")["state"]) not in ENDED and not code:
-        raise click.ClickException(f"job {job} is {state}, and its outputs are collected when it ends")
-    fetch(client, route, folder or Path(f"job-{job}"))
+    """Fetch a job's outputs into FOLDER, by default job-JOB.
+
+    \b
+      closeranks download 12 results
+      closeranks download 12 --checkpoint
+    """
+    client, folder = connect(), folder or Path(f"job-{job}")
+    fetch = client.download_checkpoint if checkpoint else client.download_code if code else client.download
+    say_written(fetch(job, folder), folder)
     _say_notices(client, job)
 
 
@@ -133,7 +192,11 @@ def download(job: int, folder: Path | None, checkpoint: bool, code: bool) -> Non
 @_job_argument
 @json_option
 def checkpoints(job: int, as_json: bool) -> None:
-    """List a job's stored checkpoints."""
+    """List a job's stored checkpoints.
+
+    \b
+      closeranks checkpoints 12
+    """
     columns: dict[str, Any] = {
         "version": "version",
         "generation": "generation",
@@ -141,38 +204,66 @@ def checkpoints(job: int, as_json: bool) -> None:
     }
     columns["size"] = lambda it: size_text(sum(shard["size"] for shard in it["shards"]))
     columns["state"] = lambda it: "damaged" if it["damaged"] else "whole"
-    show_rows(connect().client.get("checkpoints", job=job), columns, as_json, "No stored checkpoints.")
+    show_rows(list(connect().checkpoints(job)), columns, as_json, "No stored checkpoints.")
 
 
 @click.command()
 @click.argument("ids", metavar="JOB...", type=click.IntRange(0), nargs=-1, required=True)
 @click.option("--detach", is_flag=True, help="Do not wait for the ranks to stop.")
 def cancel(ids: tuple[int, ...], detach: bool) -> None:
-    """Stop jobs in order. `resume` continues one from the checkpoint that this stores."""
-    client = connect().client
+    """Stop jobs in order. `resume` continues one from the checkpoint that this stores.
+
+    \b
+      closeranks cancel 12 13
+    """
+    client = connect()
     for job in ids:
-        client.post(f"jobs/{job}/cancel")
+        client.cancel(job)
     for job in () if detach else ids:
-        while (state := client.get(f"jobs/{job}")["state"]) not in ENDED:
-            time.sleep(0.1)
+        with contextlib.closing(Bar()) as bar:
+            while (state := client.state(job)) not in ENDED:
+                bar.show(f"Job {job} is {state}")
+                time.sleep(0.1)
         print(f"Job {job} {state}.")
 
 
 @click.command()
 @_job_argument
-@click.option("--output", type=_FOLDER, help="Fetch the outputs into this folder at the end.")
+@_output_option
 @click.option("--detach", is_flag=True, help="Do not follow it.")
 def resume(job: int, output: Path | None, detach: bool) -> int:
-    """Continue a cancelled or failed job from its newest stored checkpoint, and follow it."""
-    connection = connect()
-    follower = None if detach else Follower(connection, job, from_now=True)
-    connection.client.post(f"jobs/{job}/resume")
+    """Continue a cancelled or failed job from its newest stored checkpoint, and follow it.
+
+    \b
+      closeranks resume 12 --output results
+    """
+    client = connect()
+    follower = None if detach else Follower(client, job, from_now=True)
+    client.resume(job)
     return follower.to_the_end(output) if follower else 0
+
+
+@click.command()
+@_job_argument
+@_output_option
+@click.option("--detach", is_flag=True, help="Print the new job's id, and do not follow it.")
+def again(job: int, output: Path | None, detach: bool) -> int:
+    """Run a job again from its start, as a new job with the same code, inputs and settings.
+
+    \b
+      closeranks again 12
+    """
+    client = connect()
+    return follow_new(client, client.run_again(job)["id"], output, detach)
 
 
 @click.command()
 @_job_argument
 @click.argument("rank", type=click.IntRange(0))
 def kill(job: int, rank: int) -> None:
-    """Kill one rank's process, as a drill that costs no retry."""
-    connect().client.post(f"jobs/{job}/ranks/{rank}/kill")
+    """Kill one rank's process, as a drill that costs no retry.
+
+    \b
+      closeranks kill 12 3
+    """
+    connect().kill(job, rank)

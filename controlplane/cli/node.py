@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 
 import click
 
-from closeranks.client import CA_VARIABLE, Client
+from closeranks.client import Client
+from closeranks.home import Home
 from closeranks.messages.node import NodeSettings
+from closeranks.tls import CA_VARIABLE
 from controlplane.cli.keeper import Keeper, node_part
-from controlplane.home import Home
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
@@ -45,7 +46,11 @@ def default_name() -> str:
     help="Who signed the control plane's certificate, if the system does not trust them.",
 )
 def node(url: str, token_file: str | None, cache_gib: float, tls_ca: str | None, **options: Any) -> None:
-    """Join this machine to the control plane at URL, and run ranks for it."""
+    """Join this machine to the control plane at URL, and run ranks for it.
+
+    \b
+      closeranks node https://head:8470 --token TOKEN --slots 8
+    """
     if token_file:
         options["token"] = Path(token_file).read_text(errors="replace").strip()
     if not re.fullmatch(r"[!-~]+", options["token"] or ""):

@@ -21,7 +21,11 @@ def _remarks(node: Row) -> str:
 @click.command()
 @json_option
 def nodes(as_json: bool) -> None:
-    """List the nodes."""
+    """List the nodes.
+
+    \b
+      closeranks nodes
+    """
     columns = {
         "node": "name",
         "state": "state",
@@ -31,27 +35,31 @@ def nodes(as_json: bool) -> None:
         "devices": lambda node: len(node["machine"]["devices"]),
         "remarks": _remarks,
     }
-    show_rows(connect().client.get("nodes"), columns, as_json, "No nodes. `closeranks node URL --token T` joins one.")
-
-
-def _post(node: str, action: str, content: object = None) -> None:
-    connect().client.post(f"nodes/{quote(node, safe='')}/{action}", content)
+    show_rows(connect().nodes(), columns, as_json, "No nodes. `closeranks node URL --token T` joins one.")
 
 
 @click.command()
 @click.argument("node")
 @click.option("--force", is_flag=True, help="Move ranks at once, and restart programs that do not use the library.")
 def drain(node: str, force: bool) -> None:
-    """Give NODE no new work, and move its ranks at their next checkpoint. `release` undoes it."""
-    _post(node, "drain", {"force": force})
+    """Give NODE no new work, and move its ranks at their next checkpoint. `release` undoes it.
+
+    \b
+      closeranks drain gpu-3
+    """
+    connect().drain(node, force)
     print(f"Draining {node}. `closeranks jobs` says what holds up any job that is still on it.")
 
 
 @click.command()
 @click.argument("node")
 def release(node: str) -> None:
-    """End NODE's drain or quarantine, and clear what was reported against it."""
-    _post(node, "release")
+    """End NODE's drain or quarantine, and clear what was reported against it.
+
+    \b
+      closeranks release gpu-3
+    """
+    connect().release(node)
 
 
 @click.command()
@@ -60,5 +68,11 @@ def release(node: str) -> None:
 @click.option("--device", help="A card or a slice of one. Without it, the report is of the whole node.")
 @click.option("--degraded", is_flag=True, help="It still works, but badly.")
 def report(node: str, cause: str, device: str | None, degraded: bool) -> None:
-    """Report NODE or one of its devices as unhealthy, which moves the ranks on it."""
-    _post(node, "troubles", {"cause": cause, "device": device, "unhealthy": not degraded})
+    """Report NODE or one of its devices as unhealthy, which moves the ranks on it.
+
+    \b
+      closeranks report gpu-3 "the fan has stopped" --degraded
+    """
+    connect().post(
+        f"nodes/{quote(node, safe='')}/troubles", {"cause": cause, "device": device, "unhealthy": not degraded}
+    )

@@ -2,20 +2,16 @@
 
 import os
 import re
-import secrets
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
-from closeranks.client import Unreachable
-from closeranks.messages.job import AppKind, Drill, Program, Transport
-from closeranks.places import locate
-from controlplane.cli import programs
-from controlplane.cli.connect import Connection, connect
-from controlplane.cli.follow import Follower, say
+from closeranks import programs
+from closeranks.messages.job import Drill, Program, Transport
+from controlplane.cli.connect import connect
+from controlplane.cli.follow import follow_new
 from controlplane.cli.plan import host_options, make_request, placement_options, read_hosts
 from controlplane.core.placement import layout_path
 
@@ -44,17 +40,6 @@ def _read_count(text: str | None) -> tuple[int | None, int]:
     if text is not None and not found:
         raise click.UsageError(f"-n takes a number of ranks from 1, or MIN:MAX, not {text!r}")
     return (int(found[1]) if found[1] else None, int(found[2])) if found else (None, 0)
-
-
-def _interpreter(given: str | None) -> str | None:
-    if given is not None:
-        found = given if "/" in given or Path(given).is_dir() else shutil.which(given)
-        if found is None:
-            raise click.UsageError(f"--python {given}: no such command. Give its path on the nodes.")
-        path = programs.absolute(found)
-        return str(path / "bin" / "python" if path.is_dir() else path)
-    active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    return next((str(python) for it in active if (python := programs.absolute(it) / "bin" / "python").exists()), None)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -189,54 +174,8 @@ def run(
     policy["hosts"] = [{"name": host.name, "slots": host.slots, "max_slots": host.max_slots} for host in hosts]
     if output:
         output.mkdir(parents=True, exist_ok=True)  # fails now, and not after the job
-    connection, job = _submit(commands, policy | {"placement": asdict(request), "min_ranks": fewest}, output, **options)
-    if detach:
-        print(job)
-        return 0
-    say(f"Job {job} is at {connection.client.url}/jobs/{job} (control plane: {connection.origin}).")
-    return Follower(connection, job).to_the_end(output)
-
-
-def _submit(
-    commands: list[programs.Command],
-    policy: dict[str, Any],
-    output: Path | None,
-    name: str,
-    python: str | None,
-    inputs: tuple[Path, ...],
-    needs: tuple[str, ...],
-    code: Path | None,
-    record_budget: int,
-    **settings: Any,
-) -> tuple[Connection, int]:
-    needed, root = [programs.absolute(path) for path in needs], programs.code_root(commands, code)
-    files = programs.find_inputs(commands, inputs, needed)
-    packed = root and programs.pack_code(
-        root, commands, [*files, *needed, *([programs.absolute(output)] if output else [])]
-    )
-    python = python or next(filter(None, (command.python for command in commands)), None)
-    built_in = all(command.kind is AppKind.BUILT_IN for command in commands)
-    interpreter, key = None if built_in else _interpreter(python), secrets.token_hex(16)
-
-    def submit_to(connection: Connection) -> tuple[Connection, int]:
-        client, one_machine = connection.client, bool(connection.running and connection.running.private)
-        program = Program(
-            apps=[programs.app_of(command, root) for command in commands],
-            code=programs.upload(client, packed) if packed else None,
-            code_root=str(root or Path.cwd()),
-            directory=locate(Path.cwd()),
-            inputs=[programs.upload_input(client, path, one_machine) for path in files],
-            needs=[str(path) for path in needed],
-            python=interpreter,
-            python_required=python is not None,
-            record_budget=record_budget << 20,
-            **settings,
-        )
-        return connection, client.post(
-            "jobs", {"name": name, "key": key, "program": asdict(program), "policy": policy}
-        )["id"]
-
-    try:
-        return submit_to(connect())
-    except Unreachable:  # a background control plane may just have left; the key keeps the job from being made twice
-        return submit_to(connect())
+    files = {name: options.pop(name) for name in ("inputs", "needs", "code", "python")}
+    bundle, client = programs.bundle(commands, output=output, **files), connect()
+    policy |= {"placement": asdict(request), "min_ranks": fewest}
+    options["record_budget"] <<= 20
+    return follow_new(client, client.submit_bundle(bundle, policy, **options)["id"], output, detach)

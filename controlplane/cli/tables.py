@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,8 +23,19 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 def show_json(content: object) -> None:
     print(json.dumps(content, indent=2))
+
+
+def show_json_array(rows: Iterable[Row]) -> None:
+    """For more rows than should be held at once."""
+    sys.stdout.write("[")
+    sys.stdout.writelines(f"{',' * bool(number)}\n  {json.dumps(row)}" for number, row in enumerate(rows))
+    print("\n]")
 
 
 def show_rows(rows: Sequence[Row], columns: Mapping[str, Any], as_json: bool = False, if_none: str = "") -> None:

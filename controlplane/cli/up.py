@@ -16,14 +16,15 @@ from typing import IO
 
 import click
 
-from closeranks.client import CA_VARIABLE, Client, Unreachable
+from closeranks.client import Client, Unreachable
 from closeranks.errors import Error
+from closeranks.home import DEFAULT_PORT, HOME_VARIABLE, Home, Running, write_privately
 from closeranks.messages.node import NodeSettings
+from closeranks.tls import CA_VARIABLE
 from controlplane.cli import certificates, redis_server
 from controlplane.cli.accounts import login_link
 from controlplane.cli.keeper import Keeper, Part, node_part, python_part
 from controlplane.cli.node import EXISTING_FILE, default_name
-from controlplane.home import DEFAULT_PORT, HOME_VARIABLE, Home, Running, write_privately
 
 IDLE_S = 60
 WILDCARDS = ("0.0.0.0", "::")
@@ -63,7 +64,12 @@ class Options:
 @click.option("--health-command", metavar="COMMAND", help="A shell command that reports on the local nodes' health.")
 @click.option("--background", is_flag=True, hidden=True)
 def up(**given: object) -> None:
-    """Start a control plane and local nodes, in the foreground."""
+    """Start a control plane and local nodes, in the foreground.
+
+    \b
+      closeranks up --nodes 2 --slots 4
+      closeranks up --host 0.0.0.0 --nodes 0
+    """
     options, home = Options(**given), Home()  # type: ignore[arg-type]
     if bool(options.tls_cert) != bool(options.tls_key):
         raise click.UsageError("--tls-cert and --tls-key go together")

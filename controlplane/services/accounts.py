@@ -5,20 +5,23 @@ import hashlib
 import secrets
 from datetime import timedelta
 
+from axes.utils import reset
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from controlplane.home import Secrets
+from closeranks.home import Secrets
 from controlplane.models import Cluster, Token
 from controlplane.services import roles
 from controlplane.services.errors import Refusal, invalid
 from controlplane.services.roles import Role
 
 LOGIN_LINK_LIFE = timedelta(hours=12)
+RESERVED_NAMES = ("me", ".", "..")  # which would mean something else in a URL
 
 
 def digest(secret: str) -> str:
@@ -47,17 +50,67 @@ def require_admin(user: User) -> None:
     roles.require(user, Role.ADMIN)
 
 
-def add_user(by: User, name: str, role: Role) -> User:
+def users_for(by: User) -> QuerySet[User]:
+    require_admin(by)
+    return User.objects.all()
+
+
+def add_user(by: User, name: str, role: Role, password: str | None = None) -> User:
+    """Without a password they log in by a link."""
     require_admin(by)
     user = User(username=name)
     roles.assign(user, role)
-    user.set_unusable_password()
-    try:
-        user.full_clean()
-    except ValidationError as error:
-        raise invalid("name", " ".join(error.messages)) from None
-    user.save()
+    _give_password(user, password)
+    with transaction.atomic():
+        try:
+            user.full_clean()
+            if user.username in RESERVED_NAMES:
+                raise ValidationError(f"A user cannot be called {name}.")
+        except ValidationError as error:
+            raise invalid("name", " ".join(error.messages)) from None
+        user.save()
     return user
+
+
+def _user(name: str) -> User:
+    user = User.objects.filter(username=name).first()
+    if user is None:
+        raise Refusal(404, f"there is no user {name}")
+    return user
+
+
+def change_user(by: User, name: str, role: Role | None = None, disabled: bool | None = None) -> User:
+    """A disabled user's jobs go on, but their tokens and logins stop working until they are enabled again."""
+    require_admin(by)
+    user = _user(name)
+    if (disabled or role not in (None, Role.ADMIN)) and any(map(is_homes_own, user.token_set.all())):
+        field = "disabled" if disabled else "role"
+        detail = f"{name} stays an admin, since the home's own commands and nodes act as them"
+        raise Refusal(409, detail, {field: detail})
+    roles.assign(user, role or roles.role_of(user))
+    user.is_active = user.is_active if disabled is None else not disabled
+    user.save(update_fields=("is_superuser", "is_staff", "is_active"))
+    return user
+
+
+def set_password(by: User, name: str, password: str | None) -> User:
+    """It ends the user's logins in browsers, and a lockout. With None they log in by a link."""
+    if name != by.username:
+        require_admin(by)
+    user = _user(name)
+    _give_password(user, password)
+    user.save(update_fields=["password"])
+    reset(username=name)
+    return user
+
+
+def _give_password(user: User, password: str | None) -> None:
+    try:
+        if password is not None:
+            validate_password(password, user)
+    except ValidationError as error:
+        raise invalid("password", " ".join(error.messages)) from None
+    user.set_password(password)
 
 
 def issue(by: User, kind: Token.Kind, username: str | None = None, label: str = "") -> tuple[Token, str]:

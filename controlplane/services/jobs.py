@@ -30,7 +30,7 @@ def submit(owner: User, name: str, key: str, program: Program, policy: Policy) -
         policy = submission.accept(program, policy)
     except submission.Invalid as invalid:
         raise Refusal(422, str(invalid)) from None
-    wanted = set(filter(None, (program.code, *(given.sha256 for given in program.inputs))))
+    wanted = _uploads(program)
     if missing := wanted - set(Blob.objects.filter(owner=owner, sha256__in=wanted).values_list("sha256", flat=True)):
         raise Refusal(422, f"upload the file with SHA-256 {min(missing)} first")
     fields = {
@@ -47,6 +47,20 @@ def submit(owner: User, name: str, key: str, program: Program, policy: Policy) -
         raise Refusal(409, f"that key belongs to job {job.id}, which differs from this one", {"key": "already used"})
     bus.wake(job.id)
     return job
+
+
+@transaction.atomic
+def run_again(user: User, job: Job, key: str = "") -> Job:
+    """For those who may control the job, since the new one has its code and its `--env` values."""
+    roles.require_control(user, job)
+    program = views.program_of(job)
+    for blob in Blob.objects.filter(owner=job.owner_id, sha256__in=_uploads(program)).exclude(owner=user):
+        Blob.objects.get_or_create({"path": blob.path, "size": blob.size}, owner=user, sha256=blob.sha256)
+    return submit(user, job.name, key, program, views.policy_of(job))
+
+
+def _uploads(program: Program) -> set[str]:
+    return set(filter(None, (program.code, *(given.sha256 for given in program.inputs))))
 
 
 def cancel(user: User, job: Job) -> None:

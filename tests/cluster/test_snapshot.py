@@ -1,8 +1,7 @@
 import pytest
 from harness import write_script
 
-from closeranks import Error
-from controlplane.cli import snapshot
+from closeranks import Error, snapshot
 
 
 def collect(folder, files, root="."):

@@ -37,7 +37,7 @@ def test_a_restart_of_the_database_under_a_job_kills_no_rank(postgres, new_clust
 def test_homes_take_turns_to_migrate_and_one_with_other_secrets_is_refused(postgres, new_cluster):
     url = new_database(postgres.create().url)
     first, copy, stranger = (new_cluster(env={VARIABLE: url}) for _ in range(3))
-    prepare = "from controlplane.home import Home; Home().prepare()"
+    prepare = "from closeranks.home import Home; Home().prepare()"
     subprocess.run([sys.executable, "-c", prepare], env=first.env, check=True)
     shutil.copytree(first.home, copy.home)
 

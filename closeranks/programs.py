@@ -1,24 +1,24 @@
 """From the words of a command line to a job's apps, code and inputs."""
 
-import hashlib
+from __future__ import annotations
+
 import io
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import click
-
-from closeranks import archives
-from closeranks.client import Client, Refused
-from closeranks.errors import Error
-from closeranks.messages.job import MOST_INPUTS, App, AppKind, Input
+from closeranks import archives, snapshot
+from closeranks.errors import BadCommand, Error
+from closeranks.messages.job import MOST_INPUTS, App, AppKind, Drill, Input, Program
 from closeranks.places import locate
-from controlplane.cli import snapshot
-from workers.workloads.options import BUILT_INS, files_named
+
+if TYPE_CHECKING:
+    from closeranks.client import Client, Location
 
 # An input up to this size is uploaded even to a cluster on this machine, since another node may join later.
 ALWAYS_UPLOADED = 32 << 20
@@ -38,7 +38,7 @@ class Command:
         return self.file.parent if self.file else Path.cwd() if self.kind is AppKind.MODULE else None
 
 
-def absolute(path: str | Path) -> Path:
+def absolute(path: Location) -> Path:
     """With `..` taken out, but links left as they are: a virtual environment's `python` is one."""
     return Path(os.path.normpath(Path(path).absolute()))
 
@@ -62,24 +62,30 @@ def read_command(words: Sequence[str]) -> Command:
         if rest and (rest[0] == "-m" or rest[0].endswith(".py")):
             return replace(read_command(rest), python=None if first in ("python", "python3") else first)
         if "-c" not in rest and any(word == "-m" or word.endswith(".py") for word in rest):
-            raise click.UsageError(
-                f"give the script without {first} {rest[0]}. For such a flag use --env PYTHON...=VALUE."
-            )
+            raise BadCommand(f"give the script without {first} {rest[0]}. For such a flag use --env PYTHON...=VALUE.")
     if first == "-m":
         if not args or not re.fullmatch(r"\w+(\.\w+)*", args[0]):
-            raise click.UsageError("-m needs a module's name")
+            raise BadCommand("-m needs a module's name")
         return Command(AppKind.MODULE, args[0], args[1:])
-    if first in BUILT_INS:
-        return Command(AppKind.BUILT_IN, first, args, inputs=files_named(BUILT_INS[first]().parse_args(args)))
     path = Path(first)
     if path.is_file() and first.endswith(".py"):
         return Command(AppKind.SCRIPT, first, args, path.resolve())  # as Python does, to find its neighbours
+    from workers.workloads.options import BUILT_INS, files_named  # late, since a script may have its own `workers`
+
+    if first in BUILT_INS:
+        parser = BUILT_INS[first]()
+
+        def refuse(message: str) -> NoReturn:
+            raise BadCommand(f"{parser.prog}: {message}")
+
+        parser.error = refuse  # type: ignore[method-assign]
+        return Command(AppKind.BUILT_IN, first, args, inputs=files_named(parser.parse_args(args)))
     if path.is_file() and not path.is_absolute() and ("/" in first or not shutil.which(first)):
         if not os.access(path, os.X_OK):
-            raise click.UsageError(f"{first} is neither a .py file nor executable")
+            raise BadCommand(f"{first} is neither a .py file nor executable")
         return Command(AppKind.EXECUTABLE, first, args, path.parent.resolve() / path.name)
     if first.endswith(".py") or not shutil.which(first):
-        raise click.UsageError(f"{first}: no such file, command or built-in ({', '.join(BUILT_INS)})")
+        raise BadCommand(f"{first}: no such file, command or built-in ({', '.join(BUILT_INS)})")
     return Command(AppKind.EXECUTABLE, first, args)
 
 
@@ -89,7 +95,7 @@ def code_root(commands: Sequence[Command], chosen: Path | None) -> Path | None:
         return Path(os.path.commonpath(folders)) if folders else None
     for command in commands:
         if command.file and not command.file.is_relative_to(chosen.resolve()):
-            raise click.UsageError(f"{command.target} is not inside --code {chosen}")
+            raise BadCommand(f"{command.target} is not inside --code {chosen}")
     return chosen.resolve()
 
 
@@ -119,23 +125,66 @@ def pack_code(root: Path, commands: Sequence[Command], apart: Iterable[Path]) ->
     return io.BytesIO(b"".join(archives.stream(archives.members_of(files))))
 
 
-def upload(client: Client, file: io.BytesIO | io.BufferedReader) -> str:
-    """Returns its SHA-256. What the control plane has already is not sent again."""
-    file.seek(0)
-    sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    try:
-        client.get(f"blobs/{sha256}")
-    except Refused as refusal:
-        if refusal.status != 404:
-            raise
-        file.seek(0)
-        client.call("PUT", f"blobs/{sha256}", file)
-    return sha256
+def interpreter(given: str | None) -> str | None:
+    if given is not None:
+        found = given if "/" in given or Path(given).is_dir() else shutil.which(given)
+        if found is None:
+            raise BadCommand(f"--python {given}: no such command. Give its path on the nodes.")
+        path = absolute(found)
+        return str(path / "bin" / "python" if path.is_dir() else path)
+    active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    return next((str(python) for it in active if (python := absolute(it) / "bin" / "python").exists()), None)
 
 
-def upload_input(client: Client, path: Path, one_machine: bool) -> Input:
-    place = locate(path)
-    if one_machine and path.stat().st_size > ALWAYS_UPLOADED:
+@dataclass(frozen=True)
+class Bundle:
+    """A job's program with its files, before any of them is sent."""
+
+    program: Program
+    packed_code: io.BytesIO | None
+    inputs: list[Path]
+
+    def upload(self, client: Client, **settings: Any) -> Program:
+        code = client.upload(self.packed_code, "the code") if self.packed_code else None
+        return replace(self.program, code=code, inputs=[_upload_input(client, it) for it in self.inputs], **settings)
+
+
+def bundle(
+    commands: Sequence[Command],
+    inputs: Iterable[Location] = (),
+    needs: Iterable[Location] = (),
+    code: Location | None = None,
+    python: str | None = None,
+    output: Location | None = None,
+) -> Bundle:
+    """`output` is where the job's outputs will be fetched to, which is no part of its code."""
+    needed, root = [absolute(path) for path in needs], code_root(commands, None if code is None else Path(code))
+    files = find_inputs(commands, map(Path, inputs), needed)
+    python = python or next(filter(None, (command.python for command in commands)), None)
+    program = Program(
+        apps=[app_of(command, root) for command in commands],
+        code_root=str(root or Path.cwd()),
+        directory=locate(Path.cwd()),
+        needs=[str(path) for path in needed],
+        python=None if all(command.kind is AppKind.BUILT_IN for command in commands) else interpreter(python),
+        python_required=python is not None,
+    )
+    apart = [*files, *needed, *([absolute(output)] if output else [])]
+    return Bundle(program, pack_code(root, commands, apart) if root else None, files)
+
+
+def _upload_input(client: Client, path: Path) -> Input:
+    place, running = locate(path), client.found.running
+    if running and running.private and path.stat().st_size > ALWAYS_UPLOADED:
         return Input(place)
     with path.open("rb") as file:
-        return Input(place, upload(client, file))
+        return Input(place, client.upload(file, path.name))
+
+
+def sort_options(ranks: int, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings of a program, and a policy. What belongs to neither is left for the control plane to refuse."""
+    policy = dict(options)
+    settings = {field.name: policy.pop(field.name) for field in fields(Program) if field.name in policy}
+    settings["drills"] = [Drill(*drill) for drill in settings.get("drills", ())]
+    placement = {name: policy.pop(name) for name in ("map_by", "rank_by", "bind_to", "oversubscribe") if name in policy}
+    return settings, policy | {"placement": {"counts": [ranks], **placement}}
