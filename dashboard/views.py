@@ -53,7 +53,7 @@ def redeem(request: HttpRequest, token: str) -> HttpResponse:
     user = accounts.redeem_login(token)
     # Logging in again would change the CSRF token under the pages that are open.
     if user is not None and user != request.user:
-        auth.login(request, user)
+        auth.login(request, user, settings.AUTHENTICATION_BACKENDS[-1])
     if not request.user.is_authenticated:
         return render(request, "dashboard/login.html", {"spent": True, "next": _destination(request)}, status=403)
     return HttpResponseRedirect(_destination(request))

@@ -23,11 +23,14 @@ from controlplane.api.responses import (
     paged,
 )
 from controlplane.models import Blob, Checkpoint, Event, Fault, Job, Metric
-from controlplane.services import curves, jobs, logs, metrics, outputs, roles, storing, views
+from controlplane.services import commands, curves, jobs, logs, metrics, outputs, roles, storing, views
 from controlplane.services.errors import Refusal
 
 router = Router()
 EVENTS_PER_ANSWER = 1000
+BINARY_BODY = {
+    "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+}
 
 
 def _job(id: int) -> Job:
@@ -51,6 +54,14 @@ def list_jobs(request: UserRequest, response: HttpResponse, query: Query[schemas
 @router.post("/jobs", response={201: schemas.JobOut}, tags=["jobs"])
 def submit(request: UserRequest, job: schemas.JobIn, key: Key = KEY_HEADER) -> Status[Job]:
     return Status(201, jobs.submit(request.auth, job.name, key or job.key, job.program, job.policy))
+
+
+@router.post("/jobs/command", response={201: schemas.JobOut}, tags=["jobs"])
+def submit_command(request: UserRequest, job: schemas.CommandIn, key: Key = KEY_HEADER) -> Status[Job]:
+    """The short way to submit: a command line, and the uploads that it needs."""
+    settings = given(env=job.env, needs=job.needs, python=job.python, drills=job.drills)
+    program = commands.program_for(request.auth, job.command, job.files, **settings)
+    return Status(201, jobs.submit(request.auth, job.name, key or job.key, program, job.policy()))
 
 
 @router.get("/jobs/{id}", response=schemas.JobDetail, tags=["jobs"])
@@ -167,15 +178,21 @@ def download_code(request: UserRequest, id: Id) -> StreamingHttpResponse:
     return download(storing.pieces_of(blob), f"job-{id}-code.tar")
 
 
+@router.put("/blobs", response={201: schemas.UploadOut}, tags=["files"], openapi_extra=BINARY_BODY)
+def upload(request: UserRequest) -> Status[Blob]:
+    """The body is a file. A job names it by the SHA-256 in the answer."""
+    return Status(201, storing.store_blob(request.auth, None, request))
+
+
 @router.get("/blobs/{sha256}", response=schemas.FileOut, tags=["files"])
 def find_blob(request: UserRequest, sha256: Sha256) -> dict[str, object]:
     blob = find(Blob.objects.all(), "such upload of yours", owner=request.auth, sha256=sha256)
     return {"name": sha256, "size": blob.size, "sha256": sha256}
 
 
-@router.put("/blobs/{sha256}", response={204: None}, tags=["files"])
+@router.put("/blobs/{sha256}", response={204: None}, tags=["files"], openapi_extra=BINARY_BODY)
 def upload_blob(request: UserRequest, sha256: Sha256) -> Status[None]:
-    """The body is an input file, or a tar archive of code."""
+    """The same, but it is refused unless it arrives with this checksum."""
     storing.store_blob(request.auth, sha256, request)
     return Status(204, None)
 

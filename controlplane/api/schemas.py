@@ -9,11 +9,12 @@ from django.db.models import Prefetch, QuerySet
 from ninja import Schema
 from pydantic import ConfigDict, Field, FiniteFloat
 
-from closeranks.messages.job import MASK, Program
+from closeranks.messages.job import MASK, Drill, Program
 from closeranks.messages.node import Machine
 from controlplane import models
-from controlplane.api.responses import Count, Id, Key, Limit, Paging, Text
-from controlplane.core import faults, quarantine
+from controlplane.api.responses import Count, Id, Key, Limit, Paging, Sha256, Text
+from controlplane.core import faults, quarantine, submission
+from controlplane.core.placement import Request
 from controlplane.core.terms import Action, Drain, FaultKind, JobState, NodeState, Policy
 from controlplane.services import accounts, curves, jobs, views
 
@@ -27,6 +28,30 @@ class JobIn(Strict):
     policy: Policy
     name: Text = ""
     key: Key = Field("", description="A second submit with the same key returns the first job.")
+
+
+class CommandIn(Strict):
+    command: str | list[str] = Field(description="As after `closeranks run`.", examples=["train.py --rate 0.1"])
+    files: dict[str, Sha256] = Field({}, description="Uploads, by the names that the program finds them under.")
+    ranks: int = Field(1, ge=1, le=submission.MOST_RANKS)
+    name: Text = ""
+    key: Key = ""
+    env: dict[str, str] = {}
+    needs: list[str] = Field([], description="Paths that a node must have.")
+    python: str | None = None
+    drills: list[Drill] = []
+    map_by: str | None = None
+    rank_by: str | None = None
+    bind_to: str | None = None
+    oversubscribe: bool = False
+    retries: Id = Policy.retries
+    devices_per_rank: Id | None = None
+    priority: int = Policy.priority
+    preemptible: bool = False
+
+    def policy(self) -> Policy:
+        placement = Request((self.ranks,), self.map_by, self.rank_by, self.bind_to, self.oversubscribe)
+        return Policy(placement, **self.dict(include={"retries", "devices_per_rank", "priority", "preemptible"}))
 
 
 class JobsQuery(Paging):
@@ -229,6 +254,11 @@ class CurvesQuery(Schema):
     most_names: int = Field(curves.MOST_NAMES, ge=1, le=100)
     most_ranks: int = Field(curves.MOST_RANKS, ge=1, le=32)
     windows: int = Field(curves.WINDOWS, ge=1, le=2000)
+
+
+class UploadOut(Schema):
+    sha256: str
+    size: int
 
 
 class FileOut(Schema):

@@ -1,16 +1,30 @@
 from django.db import OperationalError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path
-from ninja import NinjaAPI
+from ninja import NinjaAPI, Swagger
 
-from controlplane.api import errors
+from controlplane.api import errors, prometheus
 from controlplane.api.auth import BY_METHOD
 
-api = NinjaAPI(title="Closeranks", version="1", auth=BY_METHOD, docs_url=None, urls_namespace="api")
+DESCRIPTION = (
+    "`closeranks token` prints a bearer token. A viewer reads, an operator submits and controls their own jobs, and an "
+    "admin controls all. A list is an array, and its `Link` header names the next page. An error is "
+    '`{"detail": TEXT, "fields": {PATH: TEXT}}`.'
+)
+
+api = NinjaAPI(
+    title="Closeranks",
+    version="1",
+    description=DESCRIPTION,
+    auth=BY_METHOD,
+    docs=Swagger({"validatorUrl": None, "persistAuthorization": False}),  # no call leaves, and no token is stored
+    urls_namespace="api",
+)
 errors.handle_errors(api)
 api.add_router("", "controlplane.api.jobs.router")
 api.add_router("", "controlplane.api.cluster.router")
 api.add_router("", "controlplane.api.rotation.router")
+api.add_router("", "controlplane.api.accounts.router")
 api.add_router("/node", "controlplane.api.for_nodes.router")
 
 
@@ -22,4 +36,4 @@ def healthz(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"ok": True})
 
 
-urlpatterns = [path("api/v1/", api.urls), path("healthz", healthz)]
+urlpatterns = [path("api/v1/", api.urls), path("healthz", healthz), path("metrics", prometheus.metrics)]

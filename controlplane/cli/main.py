@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from closeranks.errors import Error
+from closeranks.errors import BadCommand, Error
 
 _MODULES = {
     "demo": "demo",
@@ -13,10 +13,11 @@ _MODULES = {
     "node": "node",
     "run": "run",
     "plan": "plan",
-    **dict.fromkeys(("jobs", "show", "logs", "download", "checkpoints", "cancel", "resume", "kill", "faults"), "jobs"),
+    **dict.fromkeys(("jobs", "show", "logs", "metrics", "download", "checkpoints"), "jobs"),
+    **dict.fromkeys(("cancel", "resume", "again", "kill", "faults"), "jobs"),
     "rotation": "rotation",
     **dict.fromkeys(("nodes", "drain", "release", "report"), "nodes"),
-    **dict.fromkeys(("login", "link", "token", "tokens", "revoke", "adduser"), "accounts"),
+    **dict.fromkeys(("login", "link", "token", "tokens", "revoke", "users", "adduser", "user", "password"), "accounts"),
 }
 
 
@@ -44,7 +45,8 @@ def main() -> None:
         print(f"Error: {error.format_message()}", file=sys.stderr)
         sys.exit(error.exit_code)
     except Error as error:
-        sys.exit(f"Error: {error}")
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(click.UsageError.exit_code if isinstance(error, BadCommand) else 1)
     except OSError as error:
         sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
     except click.Abort:

@@ -20,7 +20,7 @@ WIDEST_GRID = 8  # steps; a wider one wraps in a terminal
 @json_option
 def rotation(job: int, epoch: int | None, table: bool, as_json: bool) -> None:
     """Show who held which block of a rotating model, and how long it computed and waited."""
-    client = connect().client
+    client = connect()
     found = client.get(f"jobs/{job}/rotation", epoch=epoch)
     if table:
         columns = {"epoch": "epoch", "homes": partial(_numbers, "homes"), "shifts": partial(_numbers, "shifts")}

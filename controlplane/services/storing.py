@@ -72,8 +72,9 @@ def pieces_of(file: StoredFile, offset: int = 0, size: int | None = None) -> Ite
     return read()
 
 
-def store_blob(owner: User, sha256: str, source: Any) -> None:
+def store_blob(owner: User, sha256: str | None, source: Any) -> Blob:
     stored = store(f"blobs/{owner.id}", "", source, sha256)
-    _, new = Blob.objects.get_or_create(stored._asdict(), owner=owner, sha256=sha256)
+    blob, new = Blob.objects.get_or_create(stored._asdict(), owner=owner, sha256=stored.sha256)
     if not new:
         default_storage.delete(stored.path)
+    return blob
