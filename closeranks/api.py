@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from closeranks import exchanges, reductions, supervisor
+from closeranks import exchanges, reductions, supervisor, tensors
 from closeranks.errors import Error, Mismatch
 from closeranks.flights import Flight
 from closeranks.gang import Gang, sign
@@ -112,8 +112,9 @@ def log(**metrics: Any) -> None:
             raise TypeError(
                 f"a metric is a number with a name of up to {METRIC_NAME_LIMIT} characters: {name}={value!r}"
             )
-        metrics[name] = float(value)
-    _session.log(metrics)
+        metrics[name] = float(value.detach() if hasattr(value, "detach") else value)
+    if not _session.resuming:
+        _session.log(metrics)
 
 
 def load_checkpoint() -> tuple[int, Any, Any]:
@@ -139,7 +140,7 @@ def _rank_of(gang: Gang, name: str, value: int) -> int:
 
 def _as_array(call: str, x: object) -> Array:
     if not isinstance(x, np.ndarray | np.generic | list | tuple) or isinstance(x, np.ma.MaskedArray):
-        raise TypeError(f"{call} takes a NumPy array or a number, not a {type(x).__qualname__}")
+        raise TypeError(f"{call} takes a NumPy array, a tensor or a number, not a {type(x).__qualname__}")
     return np.asarray(x)
 
 
@@ -150,6 +151,8 @@ def _combine(x: Any, of_numbers: Callable[[Any], Any], of_arrays: Callable[[Arra
     if type(x) in (np.float64, np.int64):
         number = of_numbers(x.item())
         return np.array(number, x.dtype if type(number) is int else None)[()]
+    if tensors.is_tensor(x):
+        return tensors.in_place(x, of_arrays)
     result = of_arrays(_as_array(call, x))
     return result[()] if result is not None and isinstance(x, np.generic) else result
 
@@ -162,6 +165,8 @@ def allreduce(x: Any, op: str = "sum", prepare: Callable[[Any], Any] | None = No
     with _session.gang as gang:
         if type(x) is np.ndarray:
             return reductions.allreduce_array(gang, x, op, prepare)
+        if prepare is not None and tensors.is_tensor(x):
+            prepare = partial(tensors.prepare, x, prepare)
         of_numbers = partial(reductions.combine_numbers, gang, "allreduce({})", op=op, prepare=prepare)
         return _combine(x, of_numbers, partial(reductions.allreduce_array, gang, op=op, prepare=prepare), "allreduce")
 
@@ -177,9 +182,11 @@ def reduce(x: Any, op: str = "sum", root: int = 0) -> Any:
         return result if gang.rank == root else None
 
 
-def reduce_scatter(x: Any, op: str = "sum") -> Array:
+def reduce_scatter(x: Any, op: str = "sum") -> Any:
     """Combine `x` over all ranks, and return this rank's part of it as `numpy.array_split` would cut it."""
     with _session.gang as gang:
+        if tensors.is_tensor(x):
+            return tensors.as_tensor(reductions.reduce_scatter(gang, tensors.as_array(x), op)).to(x.device)
         return reductions.reduce_scatter(gang, _as_array("reduce_scatter", x), op)
 
 
@@ -209,9 +216,10 @@ def rotate(x: Any, shift: int = 1, *, to: int | None = None) -> Any:
 
 def barrier() -> None:
     """Wait until every rank has got here."""
-    with _session.gang as gang:
-        gang.enter()
-        gang.gather(_BARRIER)
+    if not _session.resuming:
+        with _session.gang as gang:
+            gang.enter()
+            gang.gather(_BARRIER)
 
 
 def start(call: Callable[..., T], /, *args: Any, **options: Any) -> Flight[T]:

@@ -31,10 +31,11 @@ class Checkpoints:
     def __init__(self, gang: Gang, storer: Storer | None, stored_version: int) -> None:
         self._gang, self._storer, self._stored_version = gang, storer, stored_version
         self._latest = gang.member.record.base
+        self._last: Snapshot | None = None
         self._copied_at = time.monotonic()
         self._size: int | None = None
         self._walk_s = math.inf
-        self.before_copy: Callable[[], None] = lambda: None  # runs on all ranks or on none, so it may make rounds
+        self.before_copy: Callable[[], None] | None = None  # runs on all ranks or on none, so it may make rounds
         self._staging = threading.Lock()  # held by a rank that is being stopped
         self._votes = [gang.copy_of(bytes([vote])) for vote in range(8)]
         self._nodes: list[str] = []
@@ -59,7 +60,7 @@ class Checkpoints:
         return 0, None, None
 
     def save(self, capture: Capture, lazy: bool, insist: bool = False) -> None:
-        gang = self._gang
+        gang, self._last = self._gang, None
         if not lazy:
             packed = self._pack(capture)
             gang.enter()
@@ -76,9 +77,24 @@ class Checkpoints:
                 self._commit(_LAZY, *self._pack(capture))
         gang.version, gang.calls = gang.version + 1, 0
 
-    def store_last(self) -> None:
-        if self._storer is not None and self._latest is not None:
-            self._storer.finish(self._latest)
+    def keep_as_last(self, capture: Capture) -> None:
+        """Copy a state with local parts, to be stored as the next version if the program ends before another.
+
+        No replacement starts from it. One would skip the training loop, and lack the variables that it leaves.
+        """
+        gang = self._gang
+        if self._storer is not None:
+            state, local = self._pack(capture)
+            assert local is not None
+            own = {gang.rank: self._copy(local)}
+            self._last = Snapshot(gang.version + 1, -1, -1, self._copy(state), range(gang.size), own)
+
+    def store_last(self) -> int:
+        """Returns the version that is stored."""
+        last = self._last or self._latest
+        if self._storer is not None and last is not None:
+            self._storer.finish(last)
+        return last.version if last else self._stored_version
 
     def store_for_stop(self, with_state: bool) -> None:
         """Ranks stop at different moments, but all of them hold one of the two snapshots that each stores here."""
@@ -102,7 +118,8 @@ class Checkpoints:
         return packed
 
     def _commit(self, signature: bytes, state: Packed, local: Packed | None) -> None:
-        self.before_copy()
+        if self.before_copy is not None:
+            self.before_copy()
         gang, member, me = self._gang, self._gang.member, self._gang.rank
         state_block, local_block = self._copy(state), self._copy(local) if local else EMPTY
         sent = [EMPTY] * gang.size

@@ -144,6 +144,11 @@ class Gang:
     def gather(self, signature: bytes, block: Block = EMPTY) -> list[Block]:
         return self.round(SHARED, signature, [block] * self.size)
 
+    def widen_record(self, size: int) -> None:
+        """Let the record take at least so many bytes."""
+        if self.mesh is not None:
+            self.member.record.budget = self.mesh.arena.budget = max(self.member.record.budget, size)
+
     def copy_of(self, data: bytes | memoryview) -> Block:
         block = self.take(len(data))
         if data:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from closeranks import tensors
 from closeranks.blocks import EMPTY, Block
 from closeranks.gang import Gang, sign
 from closeranks.protocol.terms import KEPT, PASSING, SHARED, Kind
@@ -53,14 +54,18 @@ def _check_op(op: str) -> None:
 @functools.lru_cache(1024)
 def _sign(call: str, op: str, dtype: np.dtype[Any], shape: tuple[int, ...], extra: str = "") -> bytes:
     _check_op(op)
-    if dtype.kind not in ("biu" if op.startswith("bit") else "biufc"):
-        raise TypeError(f"{call} with op {op!r} cannot combine an array of {dtype}")
-    return sign(f"{call}({dtype}{list(shape)}, op={op}{extra})")
+    kind, name = ("f", "bfloat16") if dtype == tensors.BFLOAT16 else (dtype.kind, str(dtype))
+    if kind not in ("biu" if op.startswith("bit") else "biufc"):
+        raise TypeError(f"{call} with op {op!r} cannot combine an array of {name}")
+    return sign(f"{call}({name}{list(shape)}, op={op}{extra})")
 
 
 def _combine(op: str, parts: Sequence[Array], out: Array) -> None:
     if len(parts) == 1:
         out[:] = parts[0]
+        return
+    if out.dtype.names:
+        tensors.combine_bfloat16(op, parts, out)
         return
     ufunc = OPS[op]
     ufunc(parts[0], parts[1], out)
@@ -117,9 +122,11 @@ def _require_writable(call: str, x: Array) -> None:
         raise ValueError(f"{call} works in place, and this array is read-only: pass a copy")
 
 
-def allreduce_array(gang: Gang, x: Array, op: str, prepare: Callable[[Any], Any] | None) -> Array:
+def allreduce_array(
+    gang: Gang, x: Array, op: str, prepare: Callable[[Any], Any] | None, call: str = "allreduce"
+) -> Array:
     dtype, ranks = x.dtype, gang.size
-    signature = _sign("allreduce", op, dtype, x.shape)
+    signature = _sign(call, op, dtype, x.shape)
     _require_writable("allreduce", x)
     gang.enter()
     direct = x.nbytes * (ranks - 1) <= DIRECT_SIZE

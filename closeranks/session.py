@@ -27,6 +27,8 @@ _FINALIZE = sign("finalize() or exited")
 class Session:
     """A world of one, as under plain `python`. Nothing is stored."""
 
+    resuming = False  # it is running lines from before its checkpoint, which the others have left behind
+
     def __init__(self) -> None:
         self.gang = Gang(None, (), memoryview(bytearray(notes.PROGRESS_SIZE)).cast("q"))
         self.gang.join()
@@ -162,8 +164,9 @@ class RankSession(Session):
         if not gang.in_step or gang.progress[notes.STOPPING]:
             return
         self.finalize()
-        self.checkpoints.store_last()
-        if gang.rank == 0 and (copied := self.checkpoints.start_version) < gang.version:
+        copied = self.checkpoints.store_last()
+        gang.progress[notes.VERSION] = max(copied, gang.version)
+        if gang.rank == 0 and copied < gang.version:
             stored = f"the stored checkpoint is of version {copied}" if copied else "no checkpoint is stored"
             self._notify(f"Version {gang.version} was lazy and was never copied, so {stored}. End with lazy=False.")
         supervisor.flush_output()

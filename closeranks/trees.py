@@ -11,19 +11,20 @@ import functools
 import json
 import math
 import struct
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from closeranks import tensors as torch_tensors
 from closeranks.errors import Error
 from closeranks.results import Array, allocate, copy_of
 
 FORMAT = 1
 _LENGTH = struct.Struct("<Q")
 _PLAIN = frozenset({type(None), bool, int, float, str})
-_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
 _BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
 
 
@@ -64,6 +65,17 @@ def _header_of_one(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, b
     return _lay_out(np.broadcast_to(np.empty((), dtype), shape))[:2]
 
 
+@functools.lru_cache(256)
+def _describe_dtype(dtype: np.dtype[Any]) -> str:
+    """As in a .npy file's header."""
+    return repr(dtype_to_descr(dtype))
+
+
+@functools.lru_cache(256)
+def _read_dtype(description: str) -> np.dtype[Any]:
+    return descr_to_dtype(ast.literal_eval(description))
+
+
 def _lay_out(tree: object) -> tuple[int, bytes, list[Array]]:
     arrays: dict[str, Array] = {}
     seen: dict[int, list[Any]] = {}
@@ -75,7 +87,7 @@ def _lay_out(tree: object) -> tuple[int, bytes, list[Array]]:
         while name in arrays or name == "__metadata__":
             name += "_"
         arrays[name] = array
-        return [name, repr(dtype_to_descr(array.dtype)), array.shape, bool(array.flags.fnc)]
+        return [name, _describe_dtype(array.dtype), array.shape, bool(array.flags.fnc)]
 
     def describe(value: Any, path: str) -> Any:
         kind, below = type(value), path and path + "."
@@ -98,9 +110,16 @@ def _lay_out(tree: object) -> tuple[int, bytes, list[Array]]:
             return {"complex": [value.real, value.imag]}
         if isinstance(value, np.generic):
             return {"scalar": tensor(np.asarray(value), path)}
+        if torch_tensors.is_tensor(value):
+            if id(value) not in seen:
+                array = torch_tensors.as_array(value, path or "the value")
+                seen[id(value)] = [*tensor(array, path)[:3], False, torch_tensors.traits(value)]
+            return {"tensor": seen[id(value)]}
+        if torch_tensors.is_size(value):
+            return {"Size": [*value]}
         raise TypeError(
             f"cannot send or store {path or 'the value'}: it is a {kind.__qualname__}. "
-            "Use dicts, lists, tuples, numbers, strings, bytes and NumPy arrays."
+            "Use dicts, lists, tuples, numbers, strings, bytes, NumPy arrays and tensors."
         )
 
     try:
@@ -129,6 +148,8 @@ def _tensor_type(array: Array) -> dict[str, Any]:
         return {"dtype": f"{dtype.kind.upper()}{bits}", "shape": array.shape}
     if dtype.isnative and dtype.kind == "c" and bits <= 128:
         return {"dtype": f"F{bits // 2}", "shape": (*array.shape, 2)}
+    if dtype.names and len(dtype.names) == 1 and dtype.names[0] in torch_tensors.FOREIGN:
+        return {"dtype": torch_tensors.FOREIGN[dtype.names[0]], "shape": array.shape}
     return {"dtype": "U8", "shape": (*array.shape, array.itemsize)}
 
 
@@ -137,6 +158,7 @@ class _Tensor(NamedTuple):
     dtype: np.dtype[Any]
     offset: int
     fortran: bool
+    traits: tuple[Any, ...] = ()  # of one that is torch's
 
 
 def _parse(header: bytes) -> Any:
@@ -151,12 +173,11 @@ def _parse(header: bytes) -> Any:
 
 
 def _locate(tensors: dict[str, Any], header_size: int, node: dict[str, Any]) -> Any:
-    for kind in node.keys() & {"array", "scalar", *_BYTES}:
-        name, descr, shape, fortran = node[kind]
-        # The dtype is written as in a .npy file's header.
+    for kind in node.keys() & {"array", "tensor", "scalar", *_BYTES}:
+        name, descr, shape, fortran, *traits = node[kind]
         offset = _LENGTH.size + header_size + tensors[name]["data_offsets"][0]
-        node[kind] = _Tensor(tuple(shape), descr_to_dtype(ast.literal_eval(descr)), offset, fortran)
-    return node.get("array", node)
+        node[kind] = _Tensor(tuple(shape), _read_dtype(descr), offset, fortran, *map(tuple, traits))
+    return node.get("array") or node.get("tensor") or node
 
 
 _parse_short = functools.lru_cache(256)(_parse)
@@ -169,23 +190,29 @@ def unpack(data: memoryview, copy: bool) -> Any:
     return _array(tree, data, copy) if type(tree) is _Tensor else _build(tree, data, copy, {})
 
 
-def _array(tensor: _Tensor, data: memoryview, copy: bool) -> Array:
-    shape, dtype, offset, fortran = tensor
+def _array(tensor: _Tensor, data: memoryview, copy: bool) -> Any:
+    shape, dtype, offset, fortran, traits = tensor
     array: Array = np.ndarray(shape, dtype, data, offset)
+    if traits:
+        return torch_tensors.rebuild(array, *traits)
     return array.copy("F") if fortran else copy_of(array) if copy else array
 
 
-def _build(node: Any, data: memoryview, copy: bool, built: dict[_Tensor, Array]) -> Any:
+def _build(node: Any, data: memoryview, copy: bool, built: dict[int, Any]) -> Any:
     if type(node) is list:
         return [item if type(item) in _PLAIN else _build(item, data, copy, built) for item in node]
     if type(node) is _Tensor:
-        if node not in built or not math.prod(node.shape):  # empty arrays may share an offset
-            built[node] = _array(node, data, copy)
-        return built[node]
+        if not math.prod(node.shape) * node.dtype.itemsize:  # an empty array shares its offset with the next
+            return _array(node, data, copy)
+        if node.offset not in built:
+            built[node.offset] = _array(node, data, copy)
+        return built[node.offset]
     if type(node) is not dict:
         return node
     ((kind, body),) = node.items()
     if type(body) is _Tensor:
         return _array(body, data, True)[()] if kind == "scalar" else _BYTES[kind](_array(body, data, False).data)
     items = _build(body, data, copy, built)
-    return tuple(items) if kind == "tuple" else complex(*items) if kind == "complex" else _MAPPINGS[kind](items)
+    if kind in _MAPPINGS:
+        return _MAPPINGS[kind](dict(items))
+    return tuple(items) if kind == "tuple" else complex(*items) if kind == "complex" else torch_tensors.size_of(items)

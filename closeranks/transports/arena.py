@@ -49,7 +49,7 @@ class Arena(Mapping):
         self._free: list[list[int]] = [[] for _ in range(64)]  # by the bit length of the size
         self._cold: list[list[int]] = [[] for _ in range(64)]  # free, with their pages given back
         self._warm = self._largest = 0
-        self._budget = budget
+        self.budget = budget
         self._growing = threading.Lock()
 
     def take(self, size: int) -> Block:
@@ -67,7 +67,7 @@ class Arena(Mapping):
         """Sizes come and go in a program. Past what the record and snapshots can fill, idle pages are given back."""
         self._warm += 1 << bits
         self._largest = max(self._largest, 1 << bits)
-        if self._warm > 2 * self._budget + 4 * self._largest:  # a block may use only half of its place
+        if self._warm > 2 * self.budget + 4 * self._largest:  # a block may use only half of its place
             for idle_bits in range(mmap.PAGESIZE.bit_length(), len(self._free)):
                 while self._free[idle_bits]:
                     offset = self._free[idle_bits].pop()
