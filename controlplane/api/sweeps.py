@@ -1,0 +1,210 @@
+"""Routes for sweeps and their trials."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.http import HttpResponse, StreamingHttpResponse
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from controlplane.api.auth import UserRequest
+from controlplane.api.responses import KEY_HEADER, Id, Key, Paging, Text, download, find, given, link_next, paged
+from controlplane.api.schemas import Strict
+from controlplane.core.sweeps.progress import ENDED, Progress, SweepState, Tally, TrialState
+from controlplane.core.sweeps.recipes import Source
+from controlplane.core.sweeps.spec import Method
+from controlplane.models import Sweep, Trial
+from controlplane.services import roles
+from controlplane.services.errors import Refusal
+from controlplane.services.sweeps import control, results, submitting
+from controlplane.services.sweeps.results import Best
+from controlplane.services.sweeps.submitting import OnChange, Receipt, Share, Upcoming
+
+router = Router(tags=["sweeps"])
+
+
+class SweepIn(Strict):
+    text: str = Field(description="The sweep file.")
+    name: Text = Field("", description="In place of the file's. Your sweep of this name is resumed, if you have one.")
+    source: Source | None = Field(None, description="The code and inputs. A built-in or a command needs none.")
+    sources: dict[str, Source] = Field({}, description="For the contexts that have their own.")
+    on_change: OnChange = Field(OnChange.ASK, description="With `ask`, a changed program gets a 409.")
+    retry_failed: bool = False
+    dry_run: bool = False
+
+
+class ContextOut(Schema):
+    name: str
+    total: int | None
+    trials: dict[TrialState, int]
+
+
+def _trials(counted: Progress | Tally) -> dict[TrialState, int]:
+    return {state: counted.count(state) for state in TrialState}
+
+
+class SweepOut(Schema):
+    id: int
+    name: str
+    owner: str = Field(validation_alias="owner.username")
+    method: Method
+    metric: str | None
+    goal: Literal["minimize", "maximize"]
+    state: SweepState
+    reason: str = Field(description="Why it is paused, or how it ended.")
+    active: bool = Field(description="Whether it is running, or some of its trials still are.")
+    total: int | None = Field(description="Its trials. Null for a search that goes on until it is stopped.")
+    ended: int
+    trials: dict[TrialState, int] = Field(description="Those that have been given a job so far.")
+    left_s: float | None
+    created_at: datetime
+    ended_at: datetime | None
+
+    @staticmethod
+    def resolve_metric(sweep: Sweep) -> str | None:
+        return sweep.metric or None
+
+    @staticmethod
+    def resolve_goal(sweep: Sweep) -> str:
+        return "maximize" if sweep.maximize else "minimize"
+
+    @staticmethod
+    def resolve_total(sweep: Sweep) -> int | None:
+        return sweep.progress.total
+
+    @staticmethod
+    def resolve_ended(sweep: Sweep) -> int:
+        return sweep.progress.count(*ENDED)
+
+    @staticmethod
+    def resolve_trials(sweep: Sweep) -> dict[TrialState, int]:
+        return _trials(sweep.progress)
+
+    @staticmethod
+    def resolve_left_s(sweep: Sweep) -> float | None:
+        return results.seconds_left(sweep)
+
+
+class SweepDetail(SweepOut):
+    contexts: list[ContextOut]
+    waiting_for: str = Field(description="What its next trial waits for, while none is running.")
+
+    @staticmethod
+    def resolve_contexts(sweep: Sweep) -> list[dict[str, object]]:
+        now = sweep.progress
+        return [
+            {"name": name, "total": it.total(now.repeats), "trials": _trials(it)}
+            for name, it in sorted(now.tallies.items())
+        ]
+
+    @staticmethod
+    def resolve_waiting_for(sweep: Sweep) -> str:
+        return results.waiting_for(sweep)
+
+
+class ReceiptOut(Schema):
+    name: str
+    sweep: SweepOut | None = Field(description="Null after a dry run.")
+    shares: list[Share]
+    upcoming: list[Upcoming] = Field(description=f"Of a dry run: the first {submitting.MOST_LISTED:,} trials to run.")
+
+
+class TrialOut(Schema):
+    id: int
+    context: str
+    params: dict[str, Any]
+    repeat: int
+    state: TrialState
+    value: float | None = Field(description="The last of the sweep's metric, if that is a result and finite.")
+    metrics: dict[str, float | Literal["NaN", "Infinity", "-Infinity"]]
+    job: int | None = Field(validation_alias="job_id")
+    reason: str
+
+    @staticmethod
+    def resolve_metrics(trial: Trial) -> dict[str, Any]:
+        return results.metrics_of(trial)
+
+
+class SweepsQuery(Paging):
+    state: SweepState | None = None
+    owner: Text | None = None
+    name: Text | None = None
+
+
+class TrialsQuery(Paging):
+    context: Text | None = None
+    state: TrialState | None = None
+
+
+def _sweep(id: int) -> Sweep:
+    return find(Sweep.objects.select_related("owner"), f"sweep {id}", id=id)
+
+
+@router.get("/sweeps", response=list[SweepOut])
+def list_sweeps(request: UserRequest, response: HttpResponse, query: Query[SweepsQuery]) -> list[Sweep]:
+    filters = given(state=query.state, owner__username=query.owner, name=query.name)
+    return paged(request, response, Sweep.objects.filter(**filters).select_related("owner"), query)
+
+
+@router.post("/sweeps", response={200: ReceiptOut, 201: ReceiptOut})
+def submit_sweep(request: UserRequest, sweep: SweepIn, key: Key = KEY_HEADER) -> Status[Receipt]:
+    """Start a sweep or, under a name that you have used, add the trials that it lacks."""
+    return Status(200 if sweep.dry_run else 201, submitting.submit(request.auth, **dict(sweep), key=key))
+
+
+@router.get("/sweeps/{id}", response=SweepDetail)
+def show_sweep(request: UserRequest, id: Id) -> Sweep:
+    return _sweep(id)
+
+
+@router.post("/sweeps/{id}/pause", response={202: None})
+def pause_sweep(request: UserRequest, id: Id) -> Status[None]:
+    """Start no more trials. Those that are running go on to their end."""
+    control.pause(request.auth, _sweep(id))
+    return Status(202, None)
+
+
+@router.post("/sweeps/{id}/resume", response={202: None})
+def resume_sweep(request: UserRequest, id: Id) -> Status[None]:
+    control.resume(request.auth, _sweep(id))
+    return Status(202, None)
+
+
+@router.post("/sweeps/{id}/cancel", response={202: None})
+def cancel_sweep(request: UserRequest, id: Id) -> Status[None]:
+    control.cancel(request.auth, _sweep(id))
+    return Status(202, None)
+
+
+@router.get("/sweeps/{id}/trials", response=list[TrialOut])
+def list_trials(request: UserRequest, response: HttpResponse, id: Id, query: Query[TrialsQuery]) -> list[Trial]:
+    """Sorted by context, parameters and repeat."""
+    page = results.page(_sweep(id), query.cursor, query.limit, query.context, query.state)
+    link_next(request, response, page.cursor)
+    return page.rows
+
+
+@router.get("/sweeps/{id}/trials.csv")
+def download_trials(request: UserRequest, id: Id) -> StreamingHttpResponse:
+    return download(results.as_csv(_sweep(id)), f"sweep-{id}.csv")
+
+
+@router.get("/sweeps/{id}/best", response=list[Best])
+def best_points(
+    request: UserRequest, id: Id, context: Text | None = None, count: Annotated[int, Field(ge=1, le=100)] = 1
+) -> list[Best]:
+    """The best `count` points of each context, by their mean over the repeats. `job` has the best trial's files."""
+    sweep = _sweep(id)
+    if context is None:
+        return results.best_of_each(sweep, count)
+    if context not in sweep.progress.tallies:
+        raise Refusal(404, f"sweep {id} has no context {context!r}")
+    return results.best(sweep, context, count)
+
+
+@router.get("/sweeps/{id}/file")
+def download_file(request: UserRequest, id: Id) -> StreamingHttpResponse:
+    """For its owner and admins, since it may hold the values of `env`."""
+    sweep = _sweep(id)
+    roles.require_control(request.auth, sweep)
+    return download(iter([sweep.file.text.encode()]), f"sweep-{id}.yaml")

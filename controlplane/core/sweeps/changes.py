@@ -1,0 +1,70 @@
+"""Whether a context's program is still the one that its finished trials ran."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from controlplane.core.sweeps.recipes import Recipe
+from controlplane.core.sweeps.spec import Spec
+
+# Logs, tables, plots and weights gather beside a program while its sweep runs, and are none of these.
+_CODE = re.compile(r"\.(py|pyx|pxd|pyc|so|sh|bash|c|cc|cpp|cu|h|hpp|r|jl|lua|js|pl|rb|m|jar)$", re.IGNORECASE)
+_SETTINGS = re.compile(r"\.(ya?ml|json|jsonnet|toml|ini|cfg|conf|gin|xml)$", re.IGNORECASE)
+_SWEEP_KEYS = [
+    re.compile(rb'^(\{?\s*")?(%b)"? *:' % keys, re.MULTILINE) for keys in (b"parameters|contexts", b"program|command")
+]
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    settings: dict[str, str]  # digests, by what a message calls them
+    code: str | None  # the snapshot's SHA-256
+    inputs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class CodeFile:
+    sha256: str
+    is_code: bool  # or else it holds settings
+
+
+def fingerprint(spec: Spec, recipe: Recipe) -> Fingerprint:
+    program, app = recipe.program, recipe.program.apps[0]
+    settings = {
+        "the command": [app.kind.value, app.target, app.args],
+        "`env`": program.env,
+        "`ranks`": recipe.policy.placement.counts,
+        "the metric's name": spec.goal and spec.goal.metric,
+    }
+    base = program.directory.path if program.directory else program.code_root
+    return Fingerprint(
+        {name: hashlib.sha256(json.dumps(it, sort_keys=True).encode()).hexdigest() for name, it in settings.items()},
+        program.code,
+        {posixpath.relpath(it.place.path, base): it.sha256 for it in recipe.inputs if it.sha256},
+    )
+
+
+def code_file(name: str, executable: bool, read: Callable[[], bytes]) -> CodeFile | None:
+    """None for a file of a snapshot that is no part of the program. Some disks mark every file executable."""
+    is_code = bool(_CODE.search(name)) or (executable and not posixpath.splitext(name)[1])
+    if not (is_code or _SETTINGS.search(name)):
+        return None
+    content = read()
+    if not is_code and all(keys.search(content) for keys in _SWEEP_KEYS):
+        return None
+    return CodeFile(hashlib.sha256(content).hexdigest(), is_code)
+
+
+def between(
+    before: Fingerprint, now: Fingerprint, files_of: Callable[[str | None], Mapping[str, CodeFile]]
+) -> Iterator[str]:
+    """What has changed. An input or a file of settings that was not there before may be what a trial wrote."""
+    yield from (name for name, digest in now.settings.items() if before.settings.get(name, digest) != digest)
+    yield from (name for name, sha256 in now.inputs.items() if before.inputs.get(name, sha256) != sha256)
+    if before.code != now.code:
+        old, new = files_of(before.code), files_of(now.code)
+        yield from (name for name, file in old.items() if name not in now.inputs and new.get(name) != file)
+        yield from (name for name, file in new.items() if file.is_code and name not in old)
