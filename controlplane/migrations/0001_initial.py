@@ -192,6 +192,16 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="SweepFile",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("text", models.TextField()),
+                ("recipes", models.JSONField()),
+                ("fingerprints", models.JSONField()),
+                ("seed", models.BigIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Cluster",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -275,45 +285,6 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 null=True, on_delete=django.db.models.deletion.CASCADE, related_name="faults", to="controlplane.job"
             ),
-        ),
-        migrations.CreateModel(
-            name="Event",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                (
-                    "kind",
-                    models.CharField(
-                        choices=[
-                            ("started", "Started"),
-                            ("fault", "Fault"),
-                            ("recovered", "Recovered"),
-                            ("notice", "Notice"),
-                            ("ended", "Ended"),
-                        ],
-                        max_length=10,
-                    ),
-                ),
-                ("text", models.TextField()),
-                ("at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "fault",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="+",
-                        to="controlplane.fault",
-                    ),
-                ),
-                (
-                    "job",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="events",
-                        to="controlplane.job",
-                    ),
-                ),
-            ],
         ),
         migrations.AddField(
             model_name="checkpoint",
@@ -566,6 +537,52 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Sweep",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=200)),
+                ("superseded", models.BooleanField(default=False)),
+                ("key", models.CharField(blank=True, max_length=100)),
+                ("method", models.CharField(max_length=10)),
+                ("metric", models.CharField(blank=True, max_length=200)),
+                ("maximize", models.BooleanField(default=False)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("running", "running"),
+                            ("paused", "paused"),
+                            ("finished", "finished"),
+                            ("cancelled", "cancelled"),
+                        ],
+                        default="running",
+                        max_length=10,
+                    ),
+                ),
+                ("reason", models.TextField(blank=True)),
+                ("active", models.BooleanField(db_index=True, default=True)),
+                ("counts", models.JSONField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("resumed_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("ended_before", models.PositiveIntegerField(default=0)),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("owner", models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to=settings.AUTH_USER_MODEL)),
+                (
+                    "file",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="controlplane.sweepfile"
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="sweep",
+            field=models.ForeignKey(
+                null=True, on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="controlplane.sweep"
+            ),
+        ),
+        migrations.CreateModel(
             name="Token",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -587,6 +604,63 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to="controlplane.token"),
         ),
         migrations.CreateModel(
+            name="Trial",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("point", models.BinaryField()),
+                ("context", models.CharField(blank=True, max_length=100)),
+                ("params_json", models.TextField()),
+                ("repeat", models.PositiveIntegerField()),
+                ("planned", models.BooleanField(default=True)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("pending", "pending"),
+                            ("running", "running"),
+                            ("succeeded", "succeeded"),
+                            ("diverged", "diverged"),
+                            ("stopped", "stopped"),
+                            ("failed", "failed"),
+                            ("cancelled", "cancelled"),
+                        ],
+                        default="running",
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "recall",
+                    models.CharField(
+                        blank=True,
+                        choices=[("stopped", "stopped"), ("postponed", "postponed"), ("dropped", "dropped")],
+                        max_length=10,
+                    ),
+                ),
+                ("reason", models.TextField(blank=True)),
+                ("value", models.FloatField(null=True)),
+                ("metrics_json", models.TextField(default="{}")),
+                ("bands_json", models.TextField(default="[]")),
+                (
+                    "job",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="trial",
+                        to="controlplane.job",
+                    ),
+                ),
+                (
+                    "sweep",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="trials",
+                        to="controlplane.sweep",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Blob",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -599,66 +673,52 @@ class Migration(migrations.Migration):
                 "constraints": [models.UniqueConstraint(fields=("owner", "sha256"), name="blob_once")],
             },
         ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(condition=models.Q(("resume_requested", True)), fields=["id"], name="jobs_to_resume"),
-        ),
-        migrations.AddConstraint(
-            model_name="job",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    ("state__in", ["queued", "running", "restarting", "stopping", "succeeded", "failed", "cancelled"])
-                ),
-                name="job_state_is_known",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="job",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(
-                        ("ended_at__isnull", False),
-                        ("state__in", ["succeeded", "failed", "cancelled"]),
-                        models.Q(("reason", ""), _negated=True),
+        migrations.CreateModel(
+            name="Event",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("started", "Started"),
+                            ("fault", "Fault"),
+                            ("recovered", "Recovered"),
+                            ("notice", "Notice"),
+                            ("ended", "Ended"),
+                        ],
+                        max_length=10,
                     ),
-                    models.Q(
-                        models.Q(("state__in", ["succeeded", "failed", "cancelled"]), _negated=True),
-                        ("ended_at__isnull", True),
+                ),
+                ("text", models.TextField()),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "fault",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="controlplane.fault",
                     ),
-                    _connector="OR",
                 ),
-                name="job_ends_with_a_time_and_a_reason",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="job",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("state", "stopping"), _negated=True),
-                    ("outcome__in", ["succeeded", "failed", "cancelled"]),
-                    _connector="OR",
+                (
+                    "job",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="events",
+                        to="controlplane.job",
+                    ),
                 ),
-                name="job_stops_with_an_outcome",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="job",
-            constraint=models.CheckConstraint(
-                condition=models.Q(("state", "queued"), ("waiting_for", ""), _negated=True), name="queued_job_says_why"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="job",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("key", ""), _negated=True), fields=("owner", "key"), name="job_key_once"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="event",
-            constraint=models.CheckConstraint(
-                condition=models.Q(("job__isnull", False), ("fault__isnull", False), _connector="OR"),
-                name="event_has_a_subject",
-            ),
+            ],
+            options={
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(("job__isnull", False), ("fault__isnull", False), _connector="OR"),
+                        name="event_has_a_subject",
+                    )
+                ],
+            },
         ),
         migrations.AddConstraint(
             model_name="checkpoint",
@@ -838,6 +898,73 @@ class Migration(migrations.Migration):
                 condition=models.Q(("rank__isnull", True)), fields=("checkpoint",), name="global_shard_once"
             ),
         ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("resume_requested", True)), fields=["id"], name="jobs_to_resume"),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("state__in", ["queued", "running", "restarting", "stopping", "succeeded", "failed", "cancelled"])
+                ),
+                name="job_state_is_known",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(
+                        ("ended_at__isnull", False),
+                        ("state__in", ["succeeded", "failed", "cancelled"]),
+                        models.Q(("reason", ""), _negated=True),
+                    ),
+                    models.Q(
+                        models.Q(("state__in", ["succeeded", "failed", "cancelled"]), _negated=True),
+                        ("ended_at__isnull", True),
+                    ),
+                    _connector="OR",
+                ),
+                name="job_ends_with_a_time_and_a_reason",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("state", "stopping"), _negated=True),
+                    ("outcome__in", ["succeeded", "failed", "cancelled"]),
+                    _connector="OR",
+                ),
+                name="job_stops_with_an_outcome",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("state", "queued"), ("waiting_for", ""), _negated=True), name="queued_job_says_why"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("key", ""), _negated=True), fields=("owner", "key"), name="job_key_once"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="sweep",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("state__in", ["running", "paused", "finished", "cancelled"])),
+                name="sweep_state_is_known",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="sweep",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("superseded", False)), fields=("owner", "name"), name="sweep_once"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="token",
             constraint=models.CheckConstraint(
@@ -856,5 +983,26 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="node",
             constraint=models.CheckConstraint(condition=models.Q(("slots__gte", 1)), name="node_has_slots"),
+        ),
+        migrations.AddIndex(
+            model_name="trial",
+            index=models.Index(fields=["sweep", "state", "id"], name="trials_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="trial",
+            index=models.Index(fields=["sweep", "repeat", "id"], name="trials_by_repeat"),
+        ),
+        migrations.AddConstraint(
+            model_name="trial",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("state__in", ["pending", "running", "succeeded", "diverged", "stopped", "failed", "cancelled"])
+                ),
+                name="trial_state_is_known",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="trial",
+            constraint=models.UniqueConstraint(fields=("sweep", "point", "repeat"), name="trial_once"),
         ),
     ]

@@ -4,6 +4,7 @@ from controlplane.models.history import Event, Fault, Metric, MetricPack
 from controlplane.models.jobs import Assignment, Attempt, Job, Rank
 from controlplane.models.nodes import Cluster, Condition, Node
 from controlplane.models.rotation import RotationRows, RotationStep
+from controlplane.models.sweeps import Sweep, SweepFile, Trial
 
 __all__ = [
     "Assignment",
@@ -24,5 +25,8 @@ __all__ = [
     "RotationRows",
     "RotationStep",
     "Shard",
+    "Sweep",
+    "SweepFile",
     "Token",
+    "Trial",
 ]

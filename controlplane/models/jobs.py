@@ -17,6 +17,7 @@ class Job(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT)
     name = models.CharField(max_length=200)
     key = models.CharField(max_length=100, blank=True)  # makes a repeated submit harmless
+    sweep = models.ForeignKey("Sweep", models.PROTECT, null=True, related_name="jobs")  # if it is a trial's
     program = models.JSONField()
     policy = models.JSONField()
     created_at = models.DateTimeField(default=timezone.now)

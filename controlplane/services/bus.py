@@ -56,9 +56,9 @@ def expel(kind: str, id: int) -> None:
 
 def wake(job: int | None = None) -> None:
     """After the commit, have the reconciler look at a job, or else at the nodes."""
+    transaction.on_commit(lambda: wake_now(job))
 
-    def send() -> None:
-        with contextlib.suppress(redis.RedisError):  # its timer finds the change too
-            connection().xadd(key("wake"), {"job": job or 0}, maxlen=10_000)
 
-    transaction.on_commit(send)
+def wake_now(job: int | None) -> None:
+    with contextlib.suppress(redis.RedisError):  # its timer finds the change too
+        connection().xadd(key("wake"), {"job": job or 0}, maxlen=10_000)

@@ -20,6 +20,7 @@ class Topic(enum.StrEnum):
     FAULT = "fault"  # one was recorded, or recovered from
     LOG = "log"
     METRICS = "metrics"
+    SWEEP = "sweep"  # with the ids of sweeps, and not of jobs
     ROTATION = "rotation"
 
 

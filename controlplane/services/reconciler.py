@@ -21,7 +21,10 @@ from controlplane.models import Cluster, Job, Node
 from controlplane.services import bus, live, nodes
 from controlplane.services.books import Books
 from controlplane.services.fleet import LOST_AFTER_S, Fleet, Heard
-from controlplane.services.reconciling import Deposed, Effects, News, Step
+from controlplane.services.reconciling import Deposed, Effects, News, Step, hold_term
+from controlplane.services.sweeps import control
+from controlplane.services.sweeps.adviser import Adviser
+from controlplane.services.sweeps.sweeper import Sweeper
 from controlplane.services.webhook import Webhook
 
 log = logging.getLogger(__name__)
@@ -40,7 +43,7 @@ class Reconciler:
         self._celery = Celery("closeranks", broker=settings.REDIS_URL)
         timeouts = {"socket_timeout": bus.TIMEOUT_S, "socket_connect_timeout": bus.TIMEOUT_S, "max_retries": 0}
         self._celery.conf.update(broker_transport_options=timeouts, task_publish_retry=False)
-        self._webhook = Webhook()
+        self._webhook, self._adviser = Webhook(), Adviser()
 
     def run(self) -> None:
         complaint, complained_at = "", 0.0
@@ -69,6 +72,7 @@ class Reconciler:
             term = Cluster.objects.get().term
         self._fleet = fleet = Fleet(time.time())
         books = Books(fleet)
+        sweeper, trials = Sweeper(books, self._adviser, lambda: hold_term(term)), set[int]()
         self._cursors: dict[str, Any] = {bus.key("wake"): self._newest_id(bus.key("wake"))}
         self._last_reports: dict[int, bytes] = {}
         self._places: dict[Place, None] = {}  # oldest first
@@ -77,7 +81,10 @@ class Reconciler:
         self._webhook.take_over()
         patrol_at = renew_at = listened_at = time.time()
         while True:
-            news = self._listen(min(patrol_at, renew_at, fleet.next_deadline()))
+            news = self._listen(0 if trials else min(patrol_at, renew_at, fleet.next_deadline(), sweeper.due_at))
+            if control.WAKE in news.jobs:
+                sweeper.wake()
+            news.jobs = (news.jobs | trials) - {control.WAKE}
             now = time.time()
             if not 0 <= now - listened_at <= LOST_AFTER_S / 2:  # this process or Redis stood still, or the clock jumped
                 fleet.grant_allowance(now)
@@ -91,10 +98,12 @@ class Reconciler:
             if news != News() or now >= fleet.next_deadline():
                 effects = Step(fleet, books, term, now).run(news)
                 self._carry_out(effects)
+                sweeper.hear(effects.launched, effects.changed, now)
                 if news.patrol:
                     patrol_at = now + (PATROL_S if effects.busy else IDLE_PATROL_S)
                 elif effects.busy or effects.orders:
                     patrol_at = min(patrol_at, now + PATROL_S)
+            trials = sweeper.tend(time.time())
 
     def _newest_id(self, stream: str) -> Any:
         return next((id for id, _ in self._redis.xrevrange(stream, count=1)), "0")

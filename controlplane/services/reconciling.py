@@ -29,6 +29,15 @@ class Deposed(Exception):
     """Another reconciler has taken over."""
 
 
+def hold_term(term: int) -> None:
+    """The row stays locked until the commit, so a successor waits for this step and sees all of it."""
+    with connection.cursor() as cursor:
+        lock = " FOR UPDATE" * connection.features.has_select_for_update
+        cursor.execute(f"SELECT term FROM {Cluster._meta.db_table}{lock}")
+        if cursor.fetchone()[0] != term:
+            raise Deposed
+
+
 @dataclass
 class News:
     jobs: set[int] = field(default_factory=set)
@@ -58,7 +67,7 @@ class Step:
     @transaction.atomic
     def run(self, news: News) -> Effects:
         fleet, books, now, effects = self._fleet, self._books, self._now, self._effects
-        self._hold_term()
+        hold_term(self._term)
         if (
             news.reload_nodes
             or news.patrol
@@ -85,14 +94,6 @@ class Step:
         books.close_ended(self._ledgers.values())
         effects.changed |= {0} if nodes_changed else set()
         return effects
-
-    def _hold_term(self) -> None:
-        """The row stays locked until the commit, so a successor waits for this step and sees all of it."""
-        with connection.cursor() as cursor:
-            lock = " FOR UPDATE" * connection.features.has_select_for_update
-            cursor.execute(f"SELECT term FROM {Cluster._meta.db_table}{lock}")
-            if cursor.fetchone()[0] != self._term:
-                raise Deposed
 
     def _hear(self, reports: dict[int, Heard]) -> dict[int, list[tuple[int, JobReport]]]:
         observations = defaultdict(list)

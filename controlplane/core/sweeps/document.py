@@ -62,7 +62,9 @@ class Entry:
         return self.written
 
     def choice(self, known: Collection[str]) -> str:
-        return self.written if self.word() in known else self.refuse(f"is {self.written!r}. {advice(self.written, known)}")
+        return (
+            self.written if self.word() in known else self.refuse(f"is {self.written!r}. {advice(self.written, known)}")
+        )
 
     def flag(self) -> bool:
         return self.content if isinstance(self.content, bool) else self.refuse("must be true or false")
@@ -88,7 +90,9 @@ class Entry:
         if isinstance(self.content, list):
             return [entry.plain() for entry in self.content]
         if isinstance(self.content, int | float) and not abs(self.content) < 1e300:
-            self.refuse("is not a finite number below 1e300. Write it as text, as in 'inf', and let the program convert it")
+            self.refuse(
+                "is not a finite number below 1e300. Write it as text, as in 'inf', and let the program convert it"
+            )
         return self.content
 
 
@@ -107,7 +111,9 @@ def read(text: str) -> Entry:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         tab = "\t" in "".join(text.split("\n")[line - 1 : line])
-        raise Invalid(f"line {line}: this is not YAML: {error.problem}{'. Indent with spaces, not tabs' * tab}") from None
+        raise Invalid(
+            f"line {line}: this is not YAML: {error.problem}{'. Indent with spaces, not tabs' * tab}"
+        ) from None
     except (yaml.YAMLError, UnicodeError):
         raise Invalid("the file has a control character, or is not UTF-8 text") from None
     if root is None:
@@ -139,7 +145,9 @@ class _Builder:
             return Entry(path, line, dict(self._pairs(node, path, depth + 1)))
         if isinstance(node, yaml.SequenceNode):
             items = enumerate(node.value)
-            return Entry(path, line, [self.entry(it, f"{path}[{n}]", it.start_mark.line + 1, depth + 1) for n, it in items])
+            return Entry(
+                path, line, [self.entry(it, f"{path}[{n}]", it.start_mark.line + 1, depth + 1) for n, it in items]
+            )
         as_text, kind = Entry(path, line, node.value, node.value), node.tag.removeprefix(_TAG)
         if "\0" in node.value:
             as_text.refuse("has a NUL character")

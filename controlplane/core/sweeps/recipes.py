@@ -57,7 +57,9 @@ def make(context: Context, source: Source, built_ins: Collection[str]) -> Recipe
     options = context.options
     wanted = commands.wanted_variables(context.command) | {name for name, it in options.env.items() if it is None}
     if unset := wanted - source.variables.keys():
-        raise Invalid(f"the variable {min(unset)} is not set where the file is submitted, so write its value in the file")
+        raise Invalid(
+            f"the variable {min(unset)} is not set where the file is submitted, so write its value in the file"
+        )
     app = source.app or _read_app([commands.with_variables(it, source.variables) for it in context.command], built_ins)
     if app.kind is AppKind.SCRIPT and not source.code:
         raise Invalid(f"{app.target} needs its code: upload that with the file, or submit with `closeranks sweep`")
@@ -76,7 +78,9 @@ def make(context: Context, source: Source, built_ins: Collection[str]) -> Recipe
         env={name: source.variables[name] if value is None else value for name, value in options.env.items()},
         **options.program,
     )
-    policy = submission.accept(replace(program, inputs=[*source.inputs, *source.named_inputs.values()]), _policy(context, source))
+    policy = submission.accept(
+        replace(program, inputs=[*source.inputs, *source.named_inputs.values()]), _policy(context, source)
+    )
     return Recipe(program, policy, source.named_inputs)
 
 
@@ -115,5 +119,7 @@ def _read_app(words: Sequence[str], built_ins: Collection[str]) -> App:
 
 def label(context: str, params: Params) -> str:
     """A point in a few words, as in `sarsa lr=0.1 decay=0.9`."""
-    pairs = (f"{name}={value if isinstance(value, str) and value else json.dumps(value)}" for name, value in params.items())
+    pairs = (
+        f"{name}={value if isinstance(value, str) and value else json.dumps(value)}" for name, value in params.items()
+    )
     return " ".join(filter(None, (context, *pairs)))

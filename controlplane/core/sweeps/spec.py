@@ -161,7 +161,9 @@ def _contexts(root: Entry, top: Mapping[str, Entry], method: Method, repeat_as: 
         yield Context(name, space, words, replace(chosen, env=chosen.env | variables), most)
 
 
-def _parameters(group: Entry | None, path: tuple[str, ...], grid: bool) -> Iterator[tuple[tuple[str, ...], Distribution]]:
+def _parameters(
+    group: Entry | None, path: tuple[str, ...], grid: bool
+) -> Iterator[tuple[tuple[str, ...], Distribution]]:
     for name, entry in _members(group):
         if isinstance(entry.content, dict) and "parameters" in entry.content:
             yield from _parameters(entry.mapping(["parameters"])["parameters"], (*path, name), grid)
@@ -183,6 +185,10 @@ def _members(group: Entry | None) -> Iterator[tuple[str, Entry]]:
 
 
 def _bounded(entry: Entry, distribution: Distribution) -> Distribution:
-    if isinstance(distribution, Choice) and any(len(json.dumps(it)) > MOST_POINT_CHARACTERS for it in distribution.values):
-        entry.refuse(f"has a value of over {MOST_POINT_CHARACTERS:,} characters. Put it in a file, and give the file's name")
+    if isinstance(distribution, Choice) and any(
+        len(json.dumps(it)) > MOST_POINT_CHARACTERS for it in distribution.values
+    ):
+        entry.refuse(
+            f"has a value of over {MOST_POINT_CHARACTERS:,} characters. Put it in a file, and give the file's name"
+        )
     return distribution

@@ -34,7 +34,9 @@ def accept(spec: Spec, tally: Tally, point: Point, known: Collection[bytes]) -> 
     tally.number, tally.points, tally.misses = tally.number + 1, tally.points + new, 0 if new else tally.misses + 1
     # After a file is run again, a random search first draws the points that it has already.
     patience = tally.points + max(MOST_MISSES, MISSES_PER_POINT * min(size or 0, tally.points + 1))
-    tally.exhausted = tally.is_open and (tally.number == size if spec.method is Method.GRID else tally.misses > patience)
+    tally.exhausted = tally.is_open and (
+        tally.number == size if spec.method is Method.GRID else tally.misses > patience
+    )
     return new
 
 

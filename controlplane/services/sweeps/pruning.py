@@ -36,7 +36,9 @@ class Pruner:
         read, passed = self._read.setdefault(trial.job_id, _Read()), json.loads(trial.bands_json)
         values = readings.values_from(trial.job_id, self._goal.metric, read.count, VALUES_PER_LOOK)
         end = read.count + len(values)
-        reached = [values[band - read.count] for band in self._hyperband.bands[len(passed) :] if read.count <= band < end]
+        reached = [
+            values[band - read.count] for band in self._hyperband.bands[len(passed) :] if read.count <= band < end
+        ]
         read.count, read.best, read.at = end, min([read.best, *map(self._goal.score, values)]), time.monotonic()
         if reached:
             rows.write(trial, bands_json=json.dumps(passed + reached))
@@ -53,7 +55,11 @@ class Pruner:
         return [trial for trial in looked if self._loses(trial)]
 
     def _loses(self, trial: Trial) -> bool:
-        read, passed, group = self._read[trial.job_id or 0], self._scores(trial.bands_json), (trial.context, trial.repeat)
+        read, passed, group = (
+            self._read[trial.job_id or 0],
+            self._scores(trial.bands_json),
+            (trial.context, trial.repeat),
+        )
         if not passed or read.count <= self._hyperband.bands[len(passed) - 1]:
             return False
         if group not in self._thresholds:

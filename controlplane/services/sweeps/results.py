@@ -65,7 +65,9 @@ def best(sweep: Sweep, context: str, count: int = 1) -> list[Best]:
     points = in_order(sweep, context).values("point").annotate(standing=Max(rank), mean=scaled)
     ranked = points.filter(standing__lt=RESULTS.index(TrialState.DIVERGED), mean__isnull=False)
     found = []
-    for key in ranked.order_by("standing", "-mean" if sweep.maximize else "mean", "point").values_list("point", flat=True)[:count]:
+    for key in ranked.order_by("standing", "-mean" if sweep.maximize else "mean", "point").values_list(
+        "point", flat=True
+    )[:count]:
         trials = [it for it in sweep.trials.filter(point=key) if it.planned and it.value is not None]
         values = [it.value or 0.0 for it in trials]
         if not values:  # the file was submitted again meanwhile
@@ -73,7 +75,9 @@ def best(sweep: Sweep, context: str, count: int = 1) -> list[Best]:
         mean, size = statistics.mean(values), len(values)
         error = math.hypot(*(it - mean for it in values)) / math.sqrt(size * (size - 1)) if size > 1 else None
         stopped = any(it.state == TrialState.STOPPED for it in trials)
-        first = min(trials, key=lambda it: (it.state == TrialState.STOPPED, (it.value or 0) * (-1) ** sweep.maximize, it.repeat))
+        first = min(
+            trials, key=lambda it: (it.state == TrialState.STOPPED, (it.value or 0) * (-1) ** sweep.maximize, it.repeat)
+        )
         error = error if error is not None and math.isfinite(error) else None
         found.append(Best(context, first.params, space.varying(first.params), mean, error, size, stopped, first.job_id))
     return found

@@ -5,7 +5,6 @@ import functools
 import json
 import secrets
 import tarfile
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -259,7 +258,9 @@ class _Submit:
         again = set(self._trials.filter(self._runs_again()).values_list("id", flat=True))
         points: dict[bytes, tuple[str, str]] = {}
         ended: set[tuple[bytes, int]] = set()
-        columns = self._trials.order_by("id").values_list("id", "point", "context", "params_json", "repeat", "state", "value")
+        columns = self._trials.order_by("id").values_list(
+            "id", "point", "context", "params_json", "repeat", "state", "value"
+        )
         for id, key, context, params_json, repeat, state, value in columns.iterator(10_000):
             if self._asks_for(context, params_json, repeat):
                 tally, points[bytes(key)] = now.tallies[context], (context, params_json)

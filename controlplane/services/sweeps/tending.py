@@ -74,7 +74,9 @@ class Tending:
 
     def _flights(self) -> list[_Flight]:
         names = ("state", "resume_requested", "started_at", "closing", "reason")
-        trials = self._sweep.trials.filter(state=TrialState.RUNNING).annotate(**{f"its_{it}": F(f"job__{it}") for it in names})
+        trials = self._sweep.trials.filter(state=TrialState.RUNNING).annotate(
+            **{f"its_{it}": F(f"job__{it}") for it in names}
+        )
         flights = []
         for trial in trials.order_by("id"):
             state, resuming, started_at, closing, reason = (getattr(trial, f"its_{it}") for it in names)
@@ -137,7 +139,9 @@ class Tending:
         """Where the next point depends on results, a trial counts against `parallel` until it has one."""
         spec = self._spec
         learns = spec.method is Method.BAYES or (spec.goal is not None and spec.goal.target is not None)
-        return LOOKS_PER_STEP if spec.parallel is None else spec.parallel - sum(learns or not it.closing for it in flights)
+        return (
+            LOOKS_PER_STEP if spec.parallel is None else spec.parallel - sum(learns or not it.closing for it in flights)
+        )
 
     def _fill(self, wanted: int) -> None:
         now = self._progress
@@ -147,7 +151,7 @@ class Tending:
             self._start_again(again)
             wanted -= len(again)
         if wanted <= 0 or now.count(*TrialState) == now.total == now.count(*ENDED, TrialState.RUNNING):
-            return
+            return None
         if now.repeat == 0 and (context := walking.next_context(now.tallies)) is not None:
             tallies = now.tallies
             if self._spec.method is Method.BAYES and tallies[context].count(*ENDED) >= STARTUP_TRIALS:
