@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import closeranks as cr
-from closeranks.wording import counted, duration_text
+from closeranks.wording import counted
 from workers.workloads import tables
 from workers.workloads.mf import sgd
 from workers.workloads.mf.matrix import Matrix, share_out
@@ -32,7 +32,7 @@ def main() -> None:
     _write_model(rotator, matrix, options.factors)
     if cr.rank() == 0:
         _write_result(rotator.state, matrix, totals, options.epochs)
-        print(f"{_describe(rotator.state)} after {counted(options.epochs, 'epoch')} in {duration_text(trained_s)}")
+        print(f"{_describe(rotator.state)} after {counted(options.epochs, 'epoch')} in {trained_s:.3f} s")
     cr.finalize()
 
 

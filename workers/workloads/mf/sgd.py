@@ -18,7 +18,8 @@ Ratings = np.ndarray[Any, np.dtype[np.void]]
 RATING = np.dtype([("user", np.int32), ("item", np.int32), ("value", np.float32)])
 RATINGS_TYPE, _ROWS_TYPE = numba.from_dtype(RATING)[::1], numba.float32[:, ::1]
 USER_BIAS, ITEM_BIAS, FIRST_FACTOR = 0, 1, 2
-START_NORM = 0.3  # of a new row's factors, whatever their number
+START_NORM = 0.15  # of a new row's factors, whatever their number
+BIAS_PACE = 0.3  # of the factors' rate: they must grow from almost nothing, while a bias that fast is only noisier
 _AHEAD = 8  # ratings; their rows are fetched while the present one is trained
 _LINE_SIZE = 4 * LANES
 
@@ -49,6 +50,7 @@ def rates(rate: float, regularization: float) -> Rows:
     These are for a user's first vector, an item's first vector, and all others: the 1 in a row must stay as it is.
     """
     moves = np.full((3, LANES), rate)
+    moves[0, USER_BIAS] = moves[1, ITEM_BIAS] = BIAS_PACE * rate
     moves[0, ITEM_BIAS] = moves[1, USER_BIAS] = 0
     return np.stack([1 - moves * regularization, moves], axis=1).astype(np.float32)
 

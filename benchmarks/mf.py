@@ -1,0 +1,145 @@
+"""Matrix factorisation beside LIBMF and Surprise: `python -m benchmarks.mf [rmse|command|scaling] [TRAIN TEST]`.
+
+All sides use 100 factors and otherwise their defaults. The ratings are half stars from a planted model with biases,
+noise and a long tail of popularity, sorted by user as published data is. TRAIN and TEST are your own CSV files instead.
+
+rmse     Each peer is fitted for 5, 10 and 20 epochs. For each RMSE that it reaches, its time is set against that of the
+         fewest epochs on a ladder with which `mf` is as good, and the worst of these ratios counts. The peer's time is
+         its fit alone. Ours is all of a real job between reading and writing, its checkpoints and scoring included.
+command  From the command line to the files, 20 epochs each, against a script with pandas and the peer. The cluster is
+         up, and has run one `mf` job.
+scaling  The time of training on one rank and on two, and the time and peak memory of the job at ten times the ratings.
+
+LIBMF's package on PyPI is built without SIMD. LIBMF_OBJ names another build of it.
+"""
+
+import contextlib
+import functools
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from harness import latest
+
+from benchmarks.stage import PROGRAMS, Score, run_job, running_cluster, scratch
+
+SHAPES = {"dense": (3000, 2000, 600_000), "sparse": (20_000, 8000, 600_000)}  # users, items, ratings
+LARGE = (60_000, 15_000, 10_000_000)
+PEERS = (("LIBMF", 1, 2), ("LIBMF", 2, 2), ("Surprise", 1, 15))  # with cores and the target
+LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 30, 45)
+REPEATS = 3  # of our jobs, of which the median counts
+
+
+def plant(folder, name, users, items, count):
+    random = np.random.default_rng(0)
+    user = np.sort((users * random.random(count) ** 1.5).astype(np.int32))
+    item = (items * random.random(count) ** 2.5).astype(np.int32)
+    stars = 3.5 + random.normal(0, 0.4, users)[user] + random.normal(0, 0.4, items)[item] + random.normal(0, 0.6, count)
+    for weight in 0.45 / np.sqrt(np.arange(1, 9)):
+        stars += weight * random.normal(size=users)[user] * random.normal(size=items)[item]
+    columns = {"user": user + 1, "item": random.permutation(items)[item] * 7, "rating": np.round(2 * stars) / 2}
+    table, is_test = pa.table(columns | {"rating": columns["rating"].clip(0.5, 5)}), np.arange(count) % 10 == 0
+    paths = folder / f"{name}-train.csv", folder / f"{name}-test.csv"
+    for path, rows in zip(paths, (~is_test, is_test), strict=True):
+        pyarrow.csv.write_csv(table.filter(rows), path)
+    return paths
+
+
+def ours(cluster, files, ranks, *options, output=()):
+    """The seconds of training, and the test RMSE."""
+    lines = run_job(cluster, "-n", ranks, *output, "mf", files[0], "--test", files[1], *options)
+    rmse, seconds = re.search(r"test RMSE (\S+) after .* in (\S+) s", "\n".join(lines)).groups()
+    return float(seconds), float(rmse)
+
+
+def theirs(peer, files, folder, cores, *ladder):
+    command = [sys.executable, "-W", "ignore", PROGRAMS / "mf_peer.py", peer.lower(), *files, folder / "peer", cores]
+    printed = subprocess.run(list(map(str, [*command, *ladder])), capture_output=True, text=True, check=True).stdout
+    return [tuple(map(float, line.split()[1:])) for line in printed.splitlines() if line.startswith("result")]
+
+
+def timed(run):
+    began = time.perf_counter()
+    result = run()
+    return time.perf_counter() - began, result
+
+
+def median(run):
+    return sorted(run() for _ in range(REPEATS))[REPEATS // 2]
+
+
+def to_the_same_rmse(score, cluster, folder, sets):
+    @functools.cache
+    def fit(files, cores, epochs):
+        return ours(cluster, files, cores, "--epochs", epochs)
+
+    for name, files in sets.items():
+        for peer, cores, target in PEERS:
+            races = []
+            for peer_s, rmse in theirs(peer, files, folder, cores, 5, 10, 20):
+                epochs = next((it for it in LADDER if fit(files, cores, it)[1] <= rmse), None)
+                our_s = fit(files, cores, epochs)[0] if epochs else np.inf
+                races.append((peer_s / our_s, f"{our_s:.3f} s against {peer_s:.2f} s to {rmse:.4f}"))
+            ratio, detail = min(races)
+            score.show(f"{name}, {cores} of each: {peer}", f"{ratio:.1f}x: {detail}", f"{target}x", ratio >= target)
+
+
+def whole_command(score, cluster, folder, sets):
+    for name, files in sets.items():
+        for peer, cores, target in PEERS[1:]:
+            job = functools.partial(ours, cluster, files, cores, output=("--output", folder / "out"))
+            our_s, (_, our_rmse) = median(functools.partial(timed, job))
+            assert round(json.loads((folder / "out/result.json").read_text())["test_rmse"] - our_rmse, 4) == 0
+            peer_s, [(_, rmse)] = timed(functools.partial(theirs, peer, files, folder, cores, 20))
+            figure = f"{peer_s / our_s:.1f}x: {our_s:.2f} s to {our_rmse:.3f}, {peer_s:.2f} s to {rmse:.3f}"
+            met = peer_s / our_s >= target and our_rmse <= rmse
+            score.show(f"{name}, {cores} of each, file to result: {peer}", figure, f"{target}x", met)
+
+
+def peak_memory(cluster, files):
+    """Of a job's one rank, in bytes."""
+    id, peak = cluster.submit("-n", 1, "mf", files[0], "--test", files[1]), 0
+    pid = latest(cluster.until(id, lambda job: job["ranks"] and latest(job)[0]["pid"]))[0]["pid"]
+    with contextlib.suppress(OSError, TypeError):  # until it has exited
+        while True:
+            peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+            time.sleep(0.005)
+    cluster.wait(id)
+    return peak
+
+
+def scaling(score, cluster, folder, sets):
+    large, small = plant(folder, "large", *LARGE), plant(folder, "small", *(size // 10 for size in LARGE))
+    (one_s, _), (two_s, _) = (median(functools.partial(ours, cluster, large, ranks)) for ranks in (1, 2))
+    figure = f"{one_s / two_s:.2f}x: {two_s:.2f} s against {one_s:.2f} s"
+    score.show("two ranks against one, 9 million ratings", figure, "1.8x", one_s / two_s >= 1.8)
+    small_s, large_s = (timed(functools.partial(ours, cluster, files, 1))[0] for files in (small, large))
+    figure = f"{large_s / small_s:.1f}x: {large_s:.2f} s against {small_s:.2f} s"
+    score.show("ten times the ratings: time", figure, "10x at most", large_s <= 10 * small_s)
+    small_size, large_size = (peak_memory(cluster, files) for files in (small, large))
+    figure = f"{large_size / small_size:.1f}x: {large_size >> 20} MiB against {small_size >> 20} MiB"
+    score.show("ten times the ratings: memory", figure, "10x at most", large_size <= 10 * small_size)
+
+
+PARTS = {"rmse": to_the_same_rmse, "command": whole_command, "scaling": scaling}
+
+
+def main():
+    score, parts = Score(), [word for word in sys.argv[1:] if word in PARTS] or PARTS
+    own = tuple(Path(word).resolve() for word in sys.argv[1:] if word not in PARTS)
+    with scratch() as folder, running_cluster("--slots", 2) as cluster:
+        sets = {own[0].name: own} if own else {name: plant(folder, name, *shape) for name, shape in SHAPES.items()}
+        ours(cluster, next(iter(sets.values())), 2, "--epochs", 1)
+        for part in parts:
+            PARTS[part](score, cluster, folder, sets)
+    score.exit()
+
+
+if __name__ == "__main__":
+    main()
