@@ -109,9 +109,9 @@ def mf_parser() -> argparse.ArgumentParser:
     add("--factors", type=_factors, default=100, metavar="K", help="for each user and item (default: %(default)s)")
     add("--epochs", type=_at_least(1), default=20, metavar="N", help="passes over RATINGS (default: %(default)s)")
     rate_help = "of learning in the first epoch; it falls evenly towards 0 (default: %(default)s)"
-    add("--rate", type=_at_least(0, float), default=0.04, metavar="R", help=rate_help)
+    add("--rate", type=_at_least(0, float), default=0.08, metavar="R", help=rate_help)
     penalty_help = "the weight of the L2 penalty (default: %(default)s)"
-    add("--regularization", type=_at_least(0, float), default=0.08, metavar="L", help=penalty_help)
+    add("--regularization", type=_at_least(0, float), default=0.05, metavar="L", help=penalty_help)
     add("--seed", type=_at_least(0), default=0, metavar="S", help="of the start and the order (default: %(default)s)")
     _add_table_options(parser)
     return parser
