@@ -14,6 +14,7 @@ import numpy as np
 Array = np.ndarray[Any, np.dtype[Any]]
 
 SMALLEST, LARGEST = 64 << 10, 256 << 20  # malloc recycles what is smaller
+LINE_SIZE = 64  # of the cache; vector loops run a fifth slower over an array that does not begin on one
 
 _idle: list[Array] = []  # oldest first
 
@@ -45,7 +46,12 @@ def allocate(size: int) -> Array:
             if size <= len(memory) <= size + size // 4:
                 return np.asarray(_Lease(memory, size))
             _idle.insert(0, memory)
-    return np.asarray(_Lease(np.empty(size, np.uint8), size))
+    return np.asarray(_Lease(aligned(size), size))
+
+
+def aligned(size: int) -> Array:
+    memory = np.empty(size + LINE_SIZE, np.uint8)
+    return memory[-memory.ctypes.data % LINE_SIZE :][:size]
 
 
 def copy_of(array: Array) -> Array:

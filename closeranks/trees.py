@@ -19,7 +19,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from closeranks import tensors as torch_tensors
 from closeranks.errors import Error
-from closeranks.results import Array, allocate, copy_of
+from closeranks.results import LINE_SIZE, SMALLEST, Array, allocate, copy_of
 
 FORMAT = 1
 _LENGTH = struct.Struct("<Q")
@@ -135,7 +135,7 @@ def _lay_out(tree: object) -> tuple[int, bytes, list[Array]]:
         header[name] = {**_tensor_type(array), "data_offsets": [end, end + array.nbytes]}
         end += array.nbytes
     encoded = json.dumps(header, separators=(",", ":")).encode()
-    encoded += b" " * (-(len(encoded) + _LENGTH.size) % 16)
+    encoded += b" " * (-(len(encoded) + _LENGTH.size) % (LINE_SIZE if end >= SMALLEST else 16))
     return _LENGTH.size + len(encoded) + end, _LENGTH.pack(len(encoded)) + encoded, [array for _, array in ordered]
 
 
