@@ -39,7 +39,7 @@ def fill(cluster, scale=1.0):
     return Filled(*json.loads(done.read_text()))
 
 
-def _ended_jobs(owner, count, began, dice, size=None):
+def ended_jobs(owner, count, began, dice, size=None):
     import msgspec
 
     from closeranks.messages.job import App, AppKind, Program
@@ -160,8 +160,8 @@ def _fill(scale):
         nodes = Node.objects.bulk_create(
             Node(name=f"rack-{it:02}", identity=it, joined_at=now, stretches=False, **joined) for it in range(NODES)
         )
-        jobs = list(_ended_jobs(owner, count - 3, now - timedelta(seconds=20 * count), dice))
-        wide, curved, chatty = (next(_ended_jobs(owner, 1, now, dice, size)) for size in (RANKS, 4, 4))
+        jobs = list(ended_jobs(owner, count - 3, now - timedelta(seconds=20 * count), dice))
+        wide, curved, chatty = (next(ended_jobs(owner, 1, now, dice, size)) for size in (RANKS, 4, 4))
         rows.insert(*jobs, wide, curved, chatty)
         for job, seats in ((wide, nodes), (curved, nodes[:1]), (chatty, nodes[:2])):
             _seat(job, seats)

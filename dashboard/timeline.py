@@ -7,11 +7,34 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 MIN_WIDTH = 0.6  # a recovery takes a ten-thousandth of a job, and must still be seen
-MAX_SHIFT = 3 * MIN_WIDTH  # room for the lost, starting and restoring spans of one recovery
+MAX_SHIFT = 3 * MIN_WIDTH  # room for the lost, replaced and restoring spans of one recovery
 SCALE = 100 - MAX_SHIFT - MIN_WIDTH  # so that what is shifted at the very end stays on the axis
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
-_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 60, 120, 300, 600, 1200, 3600, 7200, 21600, 43200)
+_STEPS = (
+    0.002,
+    0.005,
+    0.01,
+    0.02,
+    0.05,
+    0.1,
+    0.2,
+    0.5,
+    1,
+    2,
+    5,
+    10,
+    20,
+    60,
+    120,
+    300,
+    600,
+    1200,
+    3600,
+    7200,
+    21600,
+    43200,
+)
 _MAX_TICKS = 6
 
 
@@ -20,6 +43,7 @@ class Stage(enum.StrEnum):
     RESTORING = "restoring"
     RUNNING = "running"
     LOST = "lost"
+    REPLACED = "replaced"  # its successor is starting
     ENDED = "ended"
 
 
@@ -63,14 +87,26 @@ class Axis:
     def place(self, at: float) -> float:
         return SCALE * min(max((at - self.start) / self.length_s, 0), 1)
 
-    def ticks(self) -> list[tuple[float, str]]:
-        least = self.length_s / _MAX_TICKS
-        step = next((it for it in _STEPS if it >= least), 86400 * math.ceil(least / 86400))
+    def ticks(self, origin: float) -> list[tuple[float, str]]:
+        """Places, and the round times since `origin` that they stand for."""
+        step, indexes = self._steps(origin, 0)
         size, unit = next(it for it in _UNITS if it[0] <= step)
+        if unit == "ms" and self.end - origin >= 1:
+            size, unit = 1, "s"
         return [
-            (self.place(self.start + index * step), f"{index * step / size:g} {unit}" if index else "0")
-            for index in range(int(self.length_s / step) + 1)
+            (self.place(origin + index * step), f"{index * step / size:.10g} {unit}" if index else "0")
+            for index in indexes
         ]
+
+    def moments(self) -> list[tuple[float, int, int]]:
+        """Places, the round times of day that they stand for, and the time between two of them."""
+        step, indexes = self._steps(0, 1)
+        return [(self.place(index * step), int(index * step), int(step)) for index in indexes]
+
+    def _steps(self, origin: float, finest_s: float) -> tuple[float, range]:
+        least = max(self.length_s / _MAX_TICKS, finest_s)
+        step = next((it for it in _STEPS if it >= least), 86400 * math.ceil(least / 86400))
+        return step, range(math.ceil((self.start - origin) / step), int((self.end - origin) / step) + 1)
 
 
 def spans(lives: Sequence[Life], uses_library: bool, awaited: bool, until: float) -> list[Span]:
@@ -78,7 +114,7 @@ def spans(lives: Sequence[Life], uses_library: bool, awaited: bool, until: float
     changes: list[tuple[Stage, int, float]] = []
     for life in lives:
         passed = {
-            Stage.STARTING: life.ordered,
+            Stage.REPLACED if life.attempt else Stage.STARTING: life.ordered,
             Stage.RESTORING: life.joined,
             # A program without the library never joins, and so runs from its first instruction.
             Stage.RUNNING: life.level if uses_library else life.started,
@@ -96,6 +132,8 @@ def bars(axis: Axis, lane: Iterable[Span]) -> list[Bar]:
     """A short span is widened and pushes the next ones right, but never far from their true places."""
     placed, edge = [], 0.0
     for span in lane:
+        if span.end < axis.start or span.start > axis.end:
+            continue
         true_left = axis.place(span.start)
         left = min(max(true_left, edge), true_left + MAX_SHIFT)
         edge = max(axis.place(span.end), left + MIN_WIDTH)

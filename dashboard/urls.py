@@ -1,14 +1,17 @@
 from django.urls import include, path
 
 from dashboard import views
-from dashboard.pages import job, jobs
+from dashboard.pages import faults, job, jobs, node, nodes, overview
 
 urlpatterns = [
     path("", include("controlplane.api.urls")),
     # A route with a `build` is a live page, and a WebSocket too.
-    path("", views.show, {"build": jobs.build}, name="overview"),
+    path("", views.show, {"build": overview.build}, name="overview"),
     path("jobs", views.show, {"build": jobs.build}, name="jobs"),
     path("jobs/<int:id>", views.show, {"build": job.build}, name="job"),
+    path("faults", views.show, {"build": faults.build}, name="faults"),
+    path("nodes", views.show, {"build": nodes.build}, name="nodes"),
+    path("nodes/<str:name>", views.show, {"build": node.build}, name="node"),
     path("login", views.login, name="login"),
     path("login/<str:token>", views.redeem, name="redeem"),
     path("logout", views.logout, name="logout"),

@@ -26,6 +26,7 @@ api.add_router("", "controlplane.api.cluster.router")
 api.add_router("", "controlplane.api.rotation.router")
 api.add_router("", "controlplane.api.accounts.router")
 api.add_router("", "controlplane.api.sweeps.router")
+api.add_router("", "controlplane.api.insights.router")
 api.add_router("/node", "controlplane.api.for_nodes.router")
 
 

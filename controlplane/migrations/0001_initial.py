@@ -579,7 +579,11 @@ class Migration(migrations.Migration):
             model_name="job",
             name="sweep",
             field=models.ForeignKey(
-                null=True, on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="controlplane.sweep"
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="jobs",
+                to="controlplane.sweep",
             ),
         ),
         migrations.CreateModel(
@@ -746,6 +750,10 @@ class Migration(migrations.Migration):
             model_name="fault",
             index=models.Index(fields=["job", "detected_at"], name="faults_by_time"),
         ),
+        migrations.AddIndex(
+            model_name="fault",
+            index=models.Index(fields=["detected_at", "node", "kind", "job"], name="recent_faults"),
+        ),
         migrations.AddConstraint(
             model_name="fault",
             constraint=models.CheckConstraint(
@@ -901,6 +909,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(condition=models.Q(("resume_requested", True)), fields=["id"], name="jobs_to_resume"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["sweep", "id", "name", "owner"], name="jobs_listed"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["sweep", "state", "id"], name="jobs_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("sweep", None)),
+                fields=["sweep", "ended_at", "state", "size", "started_at", "resumed_at"],
+                name="jobs_by_end",
+            ),
         ),
         migrations.AddConstraint(
             model_name="job",

@@ -23,7 +23,10 @@ class Fault(models.Model):
     recovered_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(name="faults_by_time", fields=["job", "detected_at"])]
+        indexes = [
+            models.Index(name="faults_by_time", fields=["job", "detected_at"]),
+            models.Index(name="recent_faults", fields=["detected_at", "node", "kind", "job"]),
+        ]
         constraints = [
             one_of("fault_kind_is_known", "kind", FaultKind),
             one_of("fault_action_is_known", "action", Action),

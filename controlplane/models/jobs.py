@@ -17,7 +17,7 @@ class Job(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT)
     name = models.CharField(max_length=200)
     key = models.CharField(max_length=100, blank=True)  # makes a repeated submit harmless
-    sweep = models.ForeignKey("Sweep", models.PROTECT, null=True, related_name="jobs")  # if it is a trial's
+    sweep = models.ForeignKey("Sweep", models.PROTECT, null=True, related_name="jobs", db_index=False)  # of a trial
     program = models.JSONField()
     policy = models.JSONField()
     created_at = models.DateTimeField(default=timezone.now)
@@ -48,7 +48,17 @@ class Job(models.Model):
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(name="jobs_to_resume", fields=["id"], condition=Q(resume_requested=True))]
+        indexes = [
+            models.Index(name="jobs_to_resume", fields=["id"], condition=Q(resume_requested=True)),
+            # The later fields let lists be searched, and the overview be summed, without reading the rows.
+            models.Index(name="jobs_listed", fields=["sweep", "id", "name", "owner"]),
+            models.Index(name="jobs_by_state", fields=["sweep", "state", "id"]),
+            models.Index(
+                name="jobs_by_end",
+                fields=["sweep", "ended_at", "state", "size", "started_at", "resumed_at"],
+                condition=Q(sweep=None),
+            ),
+        ]
         constraints = [
             one_of("job_state_is_known", "state", JobState),
             models.CheckConstraint(

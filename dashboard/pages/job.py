@@ -1,55 +1,80 @@
 """One job."""
 
+import time
 from functools import partial
 from typing import cast
 
+import msgspec
 from django.contrib.auth.models import User
-from django.db.models import Avg, Count, F, Max, Sum
+from django.db.models import Max, Sum
 from django.http import HttpRequest
 
 from controlplane.api.responses import find
 from controlplane.api.schemas import JobOut
 from controlplane.core.terms import ACTIVE_STATES, JobState
-from controlplane.models import Delivery, Event, Fault, Job
-from controlplane.services import checkpoints, jobs, outputs
-from dashboard.pages.lanes import lanes
+from controlplane.core.waits import Holdup
+from controlplane.models import Delivery, Event, Job
+from controlplane.services import checkpoints, goodput, outputs, roles, waits
+from dashboard import timeline
+from dashboard.pages import faults, lanes
 from dashboard.pages.log import Log
 from dashboard.pages.metrics import Metrics
 from dashboard.pages.parts import Context, Fragment, Page
+from dashboard.pages.queries import Number, query_of
 
-MAX_FAULTS = 30
-MAX_EVENTS = 100
+MAX_FAULTS = 10
+MAX_EVENTS = 50
 MAX_OUTPUTS = 100
+
+_HOLDUPS = {
+    Holdup.LOST: "lost, and not yet replaced",
+    Holdup.STARTING: "starting",
+    Holdup.RESTORING: "restoring",
+    Holdup.STOPPED: "stopped by a signal",
+    Holdup.IDLE: "idle, using no processor",
+    Holdup.BUSY: "busy",
+}
+
+
+class Query(msgspec.Struct):
+    rank: Number | None = None  # the first that is shown
 
 
 def build(request: HttpRequest, id: int) -> Page:
-    job = find(Job.objects.all(), f"job {id}", id=id)
-    may_control = jobs.may_control(cast(User, request.user), job)
+    job, first = find(Job.objects.all(), f"job {id}", id=id), query_of(request, Query).rank
+    may_control = roles.may_control(cast(User, request.user), job)
     last_event = partial(_last_event, job)  # whatever becomes of a fault is told in an event too
     parts = {
         "summary": Fragment("summary", partial(_summary, id, may_control)),
-        "lanes": Fragment("lanes", partial(lanes, id, may_control)),
-        "faults": Fragment("faults", partial(_faults, job), last_event),
+        "lanes": Fragment("lanes", partial(lanes.lanes, id, first, may_control), wish=lanes.Zoom()),
+        "metrics": Metrics(id, () if first is None else range(first, first + lanes.MAX_LANES)),
+        "faults": Fragment("job_faults", partial(_faults, job), last_event),
         "events": Fragment("events", partial(_events, job), last_event),
         "files": Fragment("files", partial(_files, job), partial(_files_stamp, job)),
-        "metrics": Metrics(id),
+        "placement": Fragment("placement", partial(_placement, id, first)),
         "log": Log(job),
     }
-    return Page("job", parts, {"job": job}, job=id, audience=may_control)
+    context = {"job": job, "stages": list(timeline.Stage), "first": first, "most_lanes": lanes.MAX_LANES}
+    return Page("job", parts, context, job=id, audience=may_control)
 
 
 def _summary(id: int, may_control: bool) -> Context:
     job = Job.objects.select_related("owner").get(id=id)
-    state = JobOut.resolve_state(job)
-    faults = job.faults.aggregate(count=Count("id"), recovery=Avg(F("recovered_at") - F("began_at")))
+    state, waited = JobOut.resolve_state(job), waits.of_job(job)
     return {
         "job": job,
         "ticking": job.ended_at is None,
         "command": JobOut.resolve_command(job),
-        "faults": faults["count"],
-        "recovery_s": None if faults["recovery"] is None else faults["recovery"].total_seconds(),
+        "nodes": job.ranks.filter(number__lt=job.size).values("node").distinct().count(),
+        "faults": job.faults.count(),
+        "goodput": goodput.of_job(job),
+        "waiting": waited.waiting,
+        "waited_s": waited.since and round(time.time() - waited.since),
+        "awaited": [(ranks, _HOLDUPS[holdup]) for holdup, ranks in waited.awaited.items()],
+        "rotates": job.rotation_rows.exists(),
         "may_cancel": may_control and state in ACTIVE_STATES,
         "may_resume": may_control and state in (JobState.CANCELLED, JobState.FAILED),
+        "may_run_again": may_control and state not in ACTIVE_STATES,
     }
 
 
@@ -58,14 +83,24 @@ def _last_event(job: Job) -> object:
 
 
 def _faults(job: Job) -> Context:
-    faults = Fault.objects.filter(job=job)
-    shown = list(faults.select_related("node").order_by("-id")[:MAX_FAULTS])
-    return {"job": job, "faults": shown, "left_out": faults.count() - len(shown)}
+    shown = list(faults.for_telling(job.faults.order_by("-id"))[:MAX_FAULTS])
+    return {"job": job, "faults": shown, "left_out": job.faults.count() - len(shown)}
 
 
 def _events(job: Job) -> Context:
     shown = list(job.events.order_by("-id")[:MAX_EVENTS])
     return {"events": shown, "left_out": job.events.count() - len(shown)}
+
+
+def _placement(id: int, first: int | None) -> Context:
+    job = Job.objects.only("size").get(id=id)
+    ranks = list(lanes.ranks_shown(job, first))
+    return {
+        "ranks": ranks,
+        "size": job.size,
+        "has_apps": any(rank.app for rank in ranks),
+        "has_devices": any(rank.devices for rank in ranks),
+    }
 
 
 def _files_stamp(job: Job) -> object:

@@ -1,66 +1,50 @@
-"""The list of jobs, under a strip of the nodes."""
+"""The list of jobs."""
 
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Literal
 
-from django.db.models import Count
+import msgspec
+from django.contrib.auth.models import User
 from django.http import HttpRequest
 
-from controlplane.api.auth import UserRequest
-from controlplane.api.cluster import list_nodes
-from controlplane.api.responses import page
-from controlplane.api.schemas import NodeOut
-from controlplane.core.terms import Drain, NodeState
-from controlplane.models import Fault, Job, Node
-from controlplane.services.errors import Refusal
+from controlplane.core.terms import ACTIVE_STATES, JobState
+from controlplane.models import Job
+from controlplane.services import listing, paging
 from dashboard.pages.parts import Context, Fragment, Page
+from dashboard.pages.queries import Number, Text, neighbours, query_of
 
 JOBS_PER_PAGE = 25
-MAX_NODES = 24
 
 
-class Tile(NamedTuple):
-    node: Node
-    state: str
+class Query(msgspec.Struct):
+    state: Literal["active", "queued", "running", "succeeded", "failed", "cancelled"] | None = None
+    owner: Text | None = None
+    name: Text | None = None
+    sweep: Number | None = None
+    cursor: Text = ""
 
 
 def build(request: HttpRequest) -> Page:
-    before = request.GET.get("before")
-    if before is not None and not (before.isdecimal() and len(before) < 10):
-        raise Refusal(404, "there is no such page of jobs")
-    parts = {
-        "nodes": Fragment("nodes", partial(_nodes, request)),
-        "jobs": Fragment("jobs", partial(_jobs, None if before is None else int(before))),
+    query = query_of(request, Query)
+    context = {
+        "query": query,
+        "states": ("active", "queued", "running", "succeeded", "failed", "cancelled"),
+        "owners": User.objects.order_by("username").values_list("username", flat=True),
     }
-    return Page("jobs", parts)
+    return Page("jobs", {"jobs": Fragment("jobs", partial(_jobs, request, query))}, context)
 
 
-def _jobs(before: int | None) -> Context:
-    found = list(page(Job.objects.select_related("owner").defer("program", "policy"), before, JOBS_PER_PAGE + 1))
-    shown = found[:JOBS_PER_PAGE]
-    faults = dict(Fault.objects.filter(job__in=shown).values_list("job").annotate(Count("id")))
+def rows_of(jobs: list[Job]) -> Context:
+    """For the template `job_rows.html`."""
+    faults = listing.fault_counts(jobs)
     return {
-        "rows": [(job, faults.get(job.id, 0)) for job in shown],
-        "ticking": any(job.started_at and not job.ended_at for job in shown),
-        "older": shown[-1].id if len(found) > len(shown) else None,
-        "is_first": before is None,
+        "rows": [(job, faults.get(job.id, 0)) for job in jobs],
+        "ticking": any(job.started_at and not job.ended_at for job in jobs),
     }
 
 
-def _nodes(request: HttpRequest) -> Context:
-    tiles = [Tile(node, _state_of(node)) for node in list_nodes(cast(UserRequest, request))]
-    tiles.sort(key=lambda tile: (tile.state == NodeState.ONLINE) + 2 * (tile.state == NodeState.STOPPED))
-    return {"tiles": tiles[:MAX_NODES], "left_out": len(tiles[MAX_NODES:])}
-
-
-def _state_of(node: Node) -> str:
-    """The one word that matters most."""
-    if node.state != NodeState.ONLINE:
-        return node.state
-    if node.drain != Drain.NO:
-        return "drained"
-    if NodeOut.resolve_quarantined_until(node):
-        return "quarantined"
-    if conditions := node.conditions.all():
-        return "unhealthy" if any(it.unhealthy and not it.card for it in conditions) else "degraded"
-    return node.state
+def _jobs(request: HttpRequest, query: Query) -> Context:
+    states = ACTIVE_STATES if query.state == "active" else [JobState(query.state)] if query.state else []
+    jobs = listing.jobs(states, query.owner, query.name, query.sweep)
+    found = paging.page(jobs.select_related("owner").defer("program", "policy"), query.cursor, JOBS_PER_PAGE)
+    return {**rows_of(found.rows), **neighbours(request, found.cursor), "filtered": query != Query()}

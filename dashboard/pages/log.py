@@ -1,6 +1,4 @@
-"""The tail of a job's log."""
-
-from typing import Annotated
+"""The end of a job's log. The browser gets earlier lines from the API."""
 
 import msgspec
 
@@ -8,47 +6,36 @@ from controlplane.models import Job
 from controlplane.services import logs
 from controlplane.services.live import Topic
 from dashboard.pages.parts import Part
+from dashboard.pages.queries import Number, Text
 
-MAX_LINES = 500
-MAX_LINE_LENGTH = 2000
-TAIL_SIZE = logs.PAGE_SIZE // 2  # leaves room for what is written while the tail is being read
-
-Number = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+MAX_LINES = 300
 
 
-class Source(msgspec.Struct, frozen=True):
+class Sieve(msgspec.Struct, frozen=True):
     rank: Number | None = None
     attempt: Number | None = None
+    search: Text = ""
 
 
 class Log(Part):
-    topics = (Topic.LOG, Topic.STATE)
-    wish: Source = Source()
+    topics = (Topic.LOG,)
+    wish: Sieve = Sieve()
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._cursor: str | None = None
-        self._lines: list[logs.Line] = []
+        self._tail: logs.Page | None = None
         self._new: list[logs.Line] | None = None
-        self._cut = False
 
     def read(self) -> object | None:
-        page = logs.read(self._job, self._cursor or "", self.wish.rank, self.wish.attempt)
+        tail, sieve = self._tail, msgspec.structs.asdict(self.wish)
+        new = tail and logs.read(self._job, tail.cursor, limit=MAX_LINES, **sieve)
         # A rank may print faster than anyone can read, and then the page jumps ahead and does not fall behind.
-        if jumped := page.more:
-            page = logs.read(self._job, logs.tail_cursor(self._job, TAIL_SIZE), self.wish.rank, self.wish.attempt)
-        first, self._cursor = self._cursor is None, page.cursor
-        if not first and not page.lines:
-            return None
-        new = [_shorten(line) for line in page.lines[-MAX_LINES:]]
-        self._new = None if jumped or len(page.lines) > MAX_LINES else new
-        self._cut |= jumped or len(self._lines) + len(page.lines) > MAX_LINES
-        self._lines = (new if jumped else self._lines + new)[-MAX_LINES:]
-        return {"lines": self._lines, "cut": self._cut}
+        if tail is None or new is None or new.more or len(tail.lines) > 2 * MAX_LINES:
+            tail, self._new = logs.tail(self._job, limit=MAX_LINES, **sieve), None
+        else:
+            tail, self._new = tail._replace(lines=tail.lines + new.lines, cursor=new.cursor), new.lines
+        self._tail = tail
+        return None if self._new == [] else {"lines": tail.lines, "earlier": tail.start if tail.more else None}
 
     def changes(self) -> object | None:
         return None if self._new is None else {"more": self._new}
-
-
-def _shorten(line: logs.Line) -> logs.Line:
-    return line if len(line.text) <= MAX_LINE_LENGTH else line._replace(text=line.text[:MAX_LINE_LENGTH] + "…")

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 from django.template.loader import render_to_string
@@ -40,8 +40,8 @@ class Part:
 class Fragment(Part):
     """A part that is HTML. If it has a `wish`, `context` is given that.
 
-    `stamp` is a cheap value that changes whenever the content does. A context with a true `ticking` shows a time that
-    is still running, and is reread every second.
+    `stamp` is a cheap value that changes whenever the content does. A context with `ticking` shows a time that is
+    still running, and is reread after that many seconds, or after one if it is just true.
     """
 
     template: str
@@ -53,7 +53,7 @@ class Fragment(Part):
 
     def render(self) -> str:
         context = self.context() if self.wish is None else self.context(self.wish)
-        self.reread_s = 1 if context.get("ticking") else Part.reread_s
+        self.reread_s = cast(float, context.get("ticking")) or Part.reread_s
         return render_to_string(f"dashboard/parts/{self.template}.html", context)
 
     def read(self) -> str | None:

@@ -1,5 +1,6 @@
 """Pages say things in the words of the command line and the API."""
 
+import math
 from datetime import datetime
 
 from django import template
@@ -14,6 +15,8 @@ MAX_TRACEBACK = 20_000
 
 register = template.Library()
 register.filter("counted", wording.counted)
+register.filter("ranges", wording.ranges)
+register.filter("ranks", wording.name_ranks)
 register.filter("size", wording.size_text)
 register.filter("duration", wording.duration_text)
 register.filter("state", JobOut.resolve_state)
@@ -24,6 +27,17 @@ register.filter("story", FaultOut.resolve_story)
 @register.filter
 def spaced(word: str) -> str:
     return word.replace("_", " ")
+
+
+@register.filter
+def grouped(number: int) -> str:
+    return f"{number:,}"
+
+
+@register.filter
+def share(fraction: float) -> str:
+    """Rounded down, so that 100% means that nothing was lost."""
+    return f"{math.floor(1000 * fraction) / 10:g}%"
 
 
 @register.filter

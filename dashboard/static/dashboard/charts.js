@@ -1,15 +1,11 @@
-// A chart for each metric, over the time since the job started. They zoom together.
+// A chart for each metric, on the time axis of the lanes.
 
 import { element } from "./elements.js";
+import { timeAxis } from "./zoom.js";
 
-const HEIGHT = 200;
+const HEIGHT = 124;
+const LABELS_WIDTH = 56; // job.css hangs this much of a plot out to the left of the track
 const DASHES = [[], [8, 4], [2, 3], [10, 3, 2, 3], [5, 5], [14, 4]]; // so that colour is not all that tells ranks apart
-const SECONDS = [1e-5, 1e-4, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20];
-const TIME_STEPS = [
-  ...SECONDS,
-  ...[1, 2, 5, 10, 20].map((minutes) => 60 * minutes),
-  ...[1, 2, 6, 12, 24, 48, 120, 240, 720, 2400].map((hours) => 3600 * hours),
-];
 const FAR_OUT = 1e4; // in units, for values outside the zoom
 
 const colour = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(name);
@@ -21,11 +17,6 @@ function number(value, digits = 5) {
   return size >= 1e6 || (size > 0 && size < 1e-4) ? rounded.toExponential() : String(rounded);
 }
 
-function timeLabels(plot, ticks) {
-  const [size, unit] = [[3600, "h"], [60, "min"]].find(([size]) => ticks.every((tick) => tick % size === 0)) ?? [1, "s"];
-  return ticks.map((tick) => (tick ? `${number(tick / size, 9)} ${unit}` : "0"));
-}
-
 // uPlot's axes give up on very large and very small numbers, and a diverging loss reaches both.
 // So it gets the values in a unit of about the size of the largest that is in view.
 function unitOf(curves, zoom) {
@@ -33,8 +24,6 @@ function unitOf(curves, zoom) {
   const sizes = curves.flatMap(({ times, values }) => values.filter((value, index) => inView(times[index])).map(Math.abs));
   return 10 ** Math.floor(Math.log10(Math.max(...sizes))) || 1;
 }
-
-const widthOfLabels = (plot, labels) => 12 + 8 * Math.max(2, ...(labels ?? []).map((label) => label.length));
 
 function valueRange(plot, low, high) {
   if (low == null) return [0, 1];
@@ -57,12 +46,21 @@ function valueNear({ times, values }, at) {
   return values[after > 0 && at - times[after - 1] < times[after] - at ? after - 1 : after];
 }
 
+// Uprights at places of the axis, which are in percent of its width.
+function drawUprights({ ctx, bbox }, places, stroke, alpha) {
+  ctx.save();
+  ctx.fillStyle = stroke();
+  ctx.globalAlpha = alpha;
+  for (const place of places) ctx.fillRect(Math.round(bbox.left + (bbox.width * place) / 100), bbox.top, devicePixelRatio, bbox.height);
+  ctx.restore();
+}
+
 class Chart {
-  constructor(name, group) {
-    this.group = group;
-    this.note = element("span", "muted");
+  constructor(name) {
+    this.note = element("p", "muted");
     this.area = element("div", "plot");
-    this.figure = element("figure", "", element("figcaption", "", element("strong", "", name), this.note), this.area);
+    this.caption = element("figcaption", "", element("strong", "", name));
+    this.figure = element("figure", "lane", this.caption, this.area, this.note);
     new ResizeObserver(() => requestAnimationFrame(() => this.plot?.setSize(this.size()))).observe(this.area);
   }
 
@@ -78,7 +76,8 @@ class Chart {
   }
 
   draw() {
-    this.unit = unitOf(this.curves, this.group.zoom);
+    if (!timeAxis.frame) return;
+    this.unit = unitOf(this.curves, timeAxis.zoom);
     const scaled = (value) => value && Math.max(-FAR_OUT, Math.min(value / this.unit, FAR_OUT));
     const data = uPlot.join(this.curves.map(({ times, values }) => [times, values.map(scaled)]));
     const ranks = this.curves.map((curve) => curve.rank);
@@ -89,88 +88,79 @@ class Chart {
     this.ranks = ranks;
     this.plot?.destroy();
     this.plot = new uPlot(this.options(), data, this.area);
-    this.plot.over.addEventListener("dblclick", () => this.group.zoomTo(null));
   }
 
   options() {
-    const axis = { stroke: colour("--muted"), grid: { stroke: colour("--line"), width: 1 }, ticks: { show: false } };
-    const when = (plot, at) => (at == null ? "latest" : `${number(at)} s, version ${this.versions.get(at)}`);
+    const when = (plot, at) => (at == null ? "latest" : `${number(at - timeAxis.frame.whole[0])} s, version ${this.versions.get(at)}`);
     const curve = (rank, index) => ({
       label: `rank ${rank}`,
       stroke: colour(`--curve-${index}`),
       dash: DASHES[index],
-      width: 1.5,
+      width: 1.6,
       points: { size: 5, fill: colour(`--curve-${index}`), filter: lonePoints },
       value: (plot, value, series, at) => number(valueNear(this.curves[index], plot.data[0][at] ?? Infinity), 4),
     });
+    const drawFrame = (plot) => {
+      drawUprights(plot, timeAxis.frame.ticks, colour("--line"), 1);
+      drawUprights(plot, timeAxis.frame.faults, colour("--bad"), 0.55);
+    };
     return {
       ...this.size(),
-      scales: {
-        x: { time: false, range: (plot) => this.group.zoom ?? [0, Math.max(plot.data[0].at(-1), 0.001)] },
-        y: { range: valueRange },
-      },
+      padding: [8, 0, 8, 0],
+      scales: { x: { time: false, range: () => [timeAxis.timeAt(0), timeAxis.timeAt(1)] }, y: { range: valueRange } },
       axes: [
-        { ...axis, size: 30, space: 56, incrs: TIME_STEPS, values: timeLabels },
-        { ...axis, size: widthOfLabels, values: (plot, ticks) => ticks.map((tick) => number(tick * this.unit)) },
+        { show: false },
+        {
+          stroke: colour("--muted"),
+          grid: { stroke: colour("--line"), width: 1 },
+          ticks: { show: false },
+          font: `11px ${colour("--sans")()}`,
+          size: LABELS_WIDTH,
+          space: 26,
+          values: (plot, ticks) => ticks.map((tick) => number(tick * this.unit)),
+        },
       ],
       series: [{ label: "when", value: when }, ...this.ranks.map(curve)],
-      cursor: { drag: { setScale: false }, points: { show: false } },
-      hooks: { setSelect: [(plot) => this.zoomToSelection(plot)], drawAxes: [(plot) => this.drawFaults(plot)] },
+      legend: { mount: (plot, legend) => this.caption.append(legend) },
+      cursor: { y: false, drag: { x: false, setScale: false }, points: { show: false }, sync: { key: "time" } },
+      hooks: { drawAxes: [drawFrame] },
     };
-  }
-
-  zoomToSelection(plot) {
-    const { left, width } = plot.select;
-    const range = [left, left + width].map((place) => plot.posToVal(place, "x"));
-    plot.setSelect({ width: 0, height: 0 }, false);
-    if (width > 4 && range[1] - range[0] > 1e-4) this.group.zoomTo(range);
-  }
-
-  drawFaults({ ctx, bbox, valToPos }) {
-    ctx.save();
-    ctx.fillStyle = colour("--bad")();
-    ctx.globalAlpha = 0.55;
-    for (const at of this.group.faults) {
-      const x = Math.round(valToPos(at, "x", true));
-      if (x >= bbox.left && x <= bbox.left + bbox.width) ctx.fillRect(x, bbox.top, devicePixelRatio, bbox.height);
-    }
-    ctx.restore();
   }
 }
 
 export class Charts {
-  constructor(root) {
-    this.grid = root.querySelector(".charts");
-    this.note = root.querySelector(".note");
-    this.reset = root.querySelector("button");
+  constructor(root, ask) {
+    this.root = root;
     this.charts = new Map();
-    this.faults = [];
-    this.zoom = null;
-    this.reset.addEventListener("click", () => this.zoomTo(null));
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.redraw());
+    this.all = false;
+    const wish = () => ask({ span: timeAxis.zoom, all: this.all });
+    const redraw = () => this.charts.forEach((chart) => chart.draw());
+    root.querySelector(".more button").addEventListener("click", () => {
+      this.all = true;
+      wish();
+    });
+    timeAxis.addEventListener("zoom", wish);
+    timeAxis.addEventListener("frame", redraw);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
   }
 
-  zoomTo(range) {
-    this.zoom = range;
-    this.reset.hidden = !range;
-    this.redraw();
-  }
-
-  redraw() {
-    for (const chart of this.charts.values()) chart.draw();
-  }
-
-  show({ charts, faults, note }) {
-    this.note.textContent = note;
-    if (String(faults) !== String(this.faults)) {
-      this.faults = faults;
-      this.redraw();
+  show({ charts, left_out: leftOut }) {
+    const { root } = this;
+    root.querySelector(".none").hidden = charts.length > 0;
+    root.querySelector(".more").hidden = !leftOut;
+    root.querySelector(".more button").hidden = this.all;
+    root.querySelector(".more span").textContent = `Metrics left out: ${leftOut}.${this.all ? " The API has them all." : ""}`;
+    for (const [name, chart] of this.charts) {
+      if (charts.some((news) => news.name === name)) continue;
+      chart.plot?.destroy();
+      chart.figure.remove();
+      this.charts.delete(name);
     }
-    for (const news of charts) {
+    const list = root.querySelector(".charts");
+    for (const [place, news] of charts.entries()) {
       if (!this.charts.has(news.name)) {
-        const chart = new Chart(news.name, this);
-        this.charts.set(news.name, chart);
-        this.grid.append(chart.figure);
+        this.charts.set(news.name, new Chart(news.name));
+        list.insertBefore(this.charts.get(news.name).figure, list.children[place] ?? null);
       }
       this.charts.get(news.name).show(news);
     }

@@ -1,68 +1,120 @@
-// The tail of a job's log. It follows the end unless the reader has scrolled away from it.
+// A job's log. It follows the end unless the reader has scrolled away from it.
 
+import { call } from "./buttons.js";
 import { element } from "./elements.js";
 import { timeOfDay } from "./times.js";
 
 const KEPT = 2000;
+const LONGEST_LINE = 2000;
+const EARLIER_LINES = 300;
+const TYPING_MS = 150;
 
-function row([at, rank, attempt, stream, text]) {
-  const source = element("span", "source", `${timeOfDay(new Date(1000 * at))} rank ${rank}`);
-  source.title = `attempt ${attempt}, ${stream === "out" ? "stdout" : "stderr"}`;
-  return element("div", stream, source, element("span", "", text));
+function marked(text, search) {
+  const at = search ? text.toLowerCase().indexOf(search.toLowerCase()) : -1;
+  if (at < 0) return [text];
+  return [text.slice(0, at), element("mark", "", text.slice(at, at + search.length)), text.slice(at + search.length)];
 }
 
 export class Log {
   constructor(root, ask) {
+    this.url = root.dataset.url;
+    this.form = root.querySelector("form");
     this.box = root.querySelector(".lines");
-    this.note = root.querySelector(".note");
-    this.held = [];
-    this.box.addEventListener("scroll", () => this.held.length && this.isAtEnd() && this.append([], true, true));
-    root.querySelector("input").addEventListener("input", ({ target }) => {
-      if (!target.validity.valid) return;
-      this.last = null;
-      this.held = [];
-      this.box.replaceChildren();
-      this.box.dataset.empty = "Loading.";
-      this.note.hidden = true;
-      ask({ rank: target.value === "" ? null : target.valueAsNumber });
+    this.button = root.querySelector(".note button");
+    this.status = root.querySelector("[role=status]");
+    this.sieve = {};
+    this.searching = new AbortController();
+    this.box.addEventListener("scroll", () => this.behind && this.isAtEnd() && this.startOver());
+    this.button.addEventListener("click", () => this.showEarlier());
+    this.form.addEventListener("submit", (event) => event.preventDefault());
+    this.form.addEventListener("input", () => {
+      clearTimeout(this.typing);
+      this.typing = setTimeout(() => this.form.checkValidity() && ask(this.takeSieve()), TYPING_MS);
     });
+  }
+
+  takeSieve() {
+    const { rank, attempt, search } = this.form.elements;
+    const numberIn = (input) => (input.value === "" ? null : input.valueAsNumber);
+    this.sieve = { rank: numberIn(rank), attempt: numberIn(attempt), search: search.value };
+    this.form.querySelector("a").search = this.query({ search: null });
+    this.searching.abort();
+    this.tail = null;
+    return this.sieve;
+  }
+
+  query(more) {
+    return new URLSearchParams(Object.entries({ ...this.sieve, ...more }).filter(([, value]) => value !== null && value !== ""));
   }
 
   isAtEnd() {
     return this.box.scrollHeight - this.box.scrollTop - this.box.clientHeight < 8;
   }
 
-  show({ lines: all, cut, more }) {
-    const { box } = this;
-    // The whole tail comes again after a lost connection, and what follows the last line that we have is new.
-    const known = more ? -1 : all.findLastIndex((line) => String(line) === this.last);
-    const lines = more ?? all.slice(known + 1);
-    const skipped = Boolean(cut) && known < 0;
-    if (lines.length) this.last = String(lines.at(-1));
-    box.dataset.empty = "Nothing has been printed.";
-
-    const following = this.isAtEnd();
-    const full = this.held.length || box.childElementCount + lines.length > 2 * KEPT;
-    if (!following && full) {
-      // Dropping old lines would take away what is being read, so new ones wait until the reader is back at the end.
-      this.held = [...this.held, ...lines].slice(-KEPT / 2);
-      return;
-    }
-    this.append(lines, skipped, following);
+  rows(lines) {
+    return lines.map(([at, rank, attempt, stream, text]) => {
+      const source = element("span", "source", `${timeOfDay(new Date(1000 * at))} rank ${rank}`);
+      source.title = `attempt ${attempt}, ${stream === "out" ? "stdout" : "stderr"}`;
+      const shown = text.length > LONGEST_LINE ? `${text.slice(0, LONGEST_LINE)}…` : text;
+      return element("div", stream, source, element("span", "", ...marked(shown, this.sieve.search)));
+    });
   }
 
-  append(lines, skipped, following) {
-    const { box } = this;
-    if (skipped || this.held.length) {
-      box.append(element("div", "gap", "Lines are left out here."));
-      this.note.hidden = false;
+  // The news is `more` lines, or else the whole tail, which may overlap the lines that are shown.
+  show({ more, ...tail }) {
+    const before = this.tail;
+    if (more && !before) return;
+    this.tail = more ? { ...before, lines: [...before.lines, ...more] } : tail;
+    const last = String(before?.lines.at(-1));
+    const known = more ? -1 : tail.lines.findLastIndex((line) => String(line) === last);
+    const following = this.isAtEnd();
+    if (before && !this.behind && (more || known >= 0) && this.box.childElementCount < KEPT) {
+      this.box.append(...this.rows(more ?? tail.lines.slice(known + 1)));
+      if (following) this.box.scrollTop = this.box.scrollHeight;
+    } else if (following || !before) {
+      this.startOver();
+    } else {
+      this.behind = true; // or what is being read would be taken away
+      this.status.textContent = "Scroll to the end for the newest lines.";
     }
-    box.append(...[...this.held.splice(0), ...lines].map(row));
-    if (!following) return;
-    while (box.childElementCount > KEPT) {
-      box.firstChild.remove();
-      this.note.hidden = false;
+  }
+
+  startOver() {
+    const { lines, earlier } = this.tail;
+    this.searching.abort();
+    this.behind = false;
+    this.box.replaceChildren(...this.rows(lines));
+    this.box.scrollTop = this.box.scrollHeight;
+    this.haveGoneBackTo(earlier);
+    if (earlier && !lines.length) this.showEarlier();
+  }
+
+  haveGoneBackTo(cursor) {
+    this.earlier = cursor;
+    this.button.hidden = !cursor;
+    this.status.textContent = "";
+    const isSieved = String(this.query()) !== "";
+    this.box.dataset.empty = cursor ? "" : isSieved ? "No line matches." : "Nothing has been printed.";
+  }
+
+  // One answer covers only so much of the log, so this goes on until one has lines.
+  async showEarlier() {
+    this.searching.abort();
+    const { signal } = (this.searching = new AbortController());
+    this.status.textContent = "Searching earlier lines…";
+    try {
+      let page = { lines: [], more: true, start: this.earlier };
+      while (page.more && !page.lines.length) {
+        page = await call(`${this.url}?${this.query({ tail: true, cursor: page.start, limit: EARLIER_LINES })}`, { signal });
+        signal.throwIfAborted();
+      }
+      const { box } = this;
+      const height = box.scrollHeight;
+      box.prepend(...this.rows(page.lines.map(({ at, rank, attempt, stream, text }) => [at, rank, attempt, stream, text])));
+      box.scrollTop = Math.max(0, box.scrollHeight - height - box.clientHeight / 2);
+      this.haveGoneBackTo(page.more ? page.start : null);
+    } catch (error) {
+      if (!signal.aborted) this.status.textContent = `That did not work: ${error.message}.`;
     }
-    box.scrollTop = box.scrollHeight;
   }
 }

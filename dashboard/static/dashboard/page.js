@@ -16,6 +16,7 @@ function showFragment(root, html) {
 // A part's element gets the event `news` after each update.
 export function start(classes = {}) {
   localise(document);
+  setInterval(() => localise(document), 60_000); // after midnight, a time of day needs its date
   enableButtons();
   const widgets = new Map();
   const wishes = new Map();

@@ -1,0 +1,226 @@
+"""The dashboard at full size: `python -m benchmarks.dashboard [pages] [faults] [crowd] [--home FOLDER]`.
+
+All parts use the home of large_home.py, with 50,000 trials of a sweep added that ran in the last night. `--home` keeps
+it for the next run.
+
+pages   The time to each page's last byte over HTTP, and from navigating in a fresh Chromium tab until the page is live
+        and every part has been drawn. The tests check that the number of queries is fixed.
+faults  From SIGKILL until the fault is in an open page's document and a frame has been painted.
+crowd   From SIGKILL until every rank has finished a collective, in turns with no page open and with a hundred. Each
+        page is a socket that is read as a browser would read it, since a hundred browsers would not be on the server.
+"""
+
+import argparse
+import asyncio
+import concurrent.futures
+import contextlib
+import json
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from pathlib import Path
+
+from harness import ROOT, Cluster
+from playwright.sync_api import sync_playwright
+from websockets.asyncio.client import connect
+
+from benchmarks import large_home
+from benchmarks.stage import PROGRAMS, Score, scratch
+from benchmarks.steps import all_go_on, finished
+
+TRIALS = 50_000
+REQUESTS, DRAWS, SHOWN_KILLS = 40, 3, 8
+PAGES_OPEN, TURNS, KILLS_A_TURN, RANKS = 100, 4, 6, 2
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+DRAWN = """() => document.querySelector("#connection.live") && !document.querySelector("[aria-busy]") && performance.now()"""
+WATCH = """() => {
+    const newest = () => document.querySelector("#faults li")?.id, before = newest();
+    window.shown = new Promise((resolve) => new MutationObserver((_, observer) => {
+        if (newest() === before) return;
+        observer.disconnect();
+        requestAnimationFrame(() => setTimeout(() => resolve(Date.now() / 1000)));
+    }).observe(document.getElementById("faults"), { childList: true, subtree: true }));
+}"""
+
+
+def add_trials():
+    """Runs in a process of its own, with the home's environment."""
+    from controlplane import boot
+
+    boot.configure()
+    import random
+    from datetime import UTC, datetime, timedelta
+
+    from django.contrib.auth.models import User
+    from django.db import transaction
+
+    from controlplane.models import Job, Sweep, SweepFile
+    from controlplane.services import rows
+
+    if Job.objects.exclude(sweep=None).exists():
+        return
+    owner, began = User.objects.earliest("id"), datetime.now(UTC) - timedelta(hours=12)
+    with transaction.atomic():
+        file = SweepFile.objects.create(text="", recipes={}, fingerprints={}, seed=0)
+        sweep = Sweep.objects.create(owner=owner, name="night", file=file, state="finished", active=False, counts={})
+        jobs = list(large_home.ended_jobs(owner, TRIALS, began, random.Random(0)))
+        for number, job in enumerate(jobs):
+            job.created_at = job.started_at = began + timedelta(seconds=number / 2)
+            job.sweep_id, job.size, job.ended_at = sweep.id, 1, job.started_at + timedelta(seconds=5)
+        rows.insert(*jobs)
+
+
+@contextlib.contextmanager
+def logged_in(cluster):
+    with sync_playwright() as playwright:
+        context = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_context()
+        context.request.get(cluster.cli("link").stdout.strip())
+        yield context
+
+
+@contextlib.contextmanager
+def stepping(cluster):
+    """A job, and a function that kills one of its ranks and returns when that was and how long the recovery took."""
+    with scratch() as folder:
+        id = cluster.submit("-n", RANKS, PROGRAMS / "stepping.py", "closeranks", folder, 0.002)
+        all_go_on(folder, RANKS, 0)
+
+        def kill(number):
+            victim = number % RANKS
+            pid, killed = finished(folder, victim)[-1][0], time.time()
+            os.kill(pid, signal.SIGKILL)
+            return killed, all_go_on(folder, RANKS, killed, victim, pid)
+
+        yield id, kill
+        (folder / "enough").touch()
+        cluster.wait(id)
+
+
+def cookies_of(context):
+    return {"Cookie": "; ".join(f"{it['name']}={it['value']}" for it in context.cookies())}
+
+
+def pages(score, cluster, context, filled):
+    paths = ["/", "/?hours=168", "/jobs", "/jobs?state=failed", "/jobs?name=nothing", "/jobs?sweep=1&state=failed"]
+    paths += [
+        "/faults",
+        "/faults?kind=hang&node=rack-07",
+        "/nodes",
+        "/nodes/rack-07",
+        *(f"/jobs/{it}" for it in filled),
+    ]
+    names = {f"/jobs/{id}": f"the {name} job" for name, id in filled._asdict().items()}
+    opener, headers, messages = urllib.request.build_opener(urllib.request.ProxyHandler({})), cookies_of(context), []
+    for path in paths:
+        answers_s, draws_s = [], []
+        for _ in range(REQUESTS):
+            began = time.perf_counter()
+            with opener.open(urllib.request.Request(cluster.url + path, headers=headers)) as response:
+                assert response.read() and response.url == cluster.url + path
+            answers_s.append(time.perf_counter() - began)
+        for _ in range(DRAWS):
+            page = context.new_page()
+            if path == f"/jobs/{filled.curved}":
+                page.on("websocket", lambda socket: socket.on("framereceived", lambda text: messages.append(text)))
+            page.goto(cluster.url + path, wait_until="commit")
+            draws_s.append(page.wait_for_function(DRAWN).json_value() / 1000)
+            page.close()
+        answer_s, drawn_s = statistics.quantiles(answers_s, n=20)[-1], max(draws_s)
+        figure = f"p95 {1000 * answer_s:.0f} ms, drawn in at most {drawn_s:.2f} s"
+        score.show(names.get(path, path), figure, "100 ms, 1 s", answer_s <= 0.1 and drawn_s <= 1)
+
+    charts = next(it for it in map(json.loads, messages) if it.get("part") == "metrics")["news"]["charts"]
+    values = next(chart for chart in charts if chart["name"] == "loss")["curves"][0]["values"]
+    figure = f"highest {max(values):g}, of {len(values):,} points drawn"
+    score.show("A spike of one point in 500,000", figure, f"{large_home.SPIKE:g}", max(values) == large_home.SPIKE)
+
+
+def faults(score, cluster, context, filled):
+    with stepping(cluster) as (id, kill):
+        for name, path in (("its job's page", f"/jobs/{id}"), ("the overview", "/"), ("the faults", "/faults")):
+            page, delays_s = context.new_page(), []
+            page.goto(cluster.url + path)
+            page.wait_for_function(DRAWN)
+            for number in range(SHOWN_KILLS):
+                page.evaluate(WATCH)
+                killed, _ = kill(number)
+                delays_s.append(page.evaluate("window.shown") - killed)
+            page.close()
+            figure = f"median {1000 * statistics.median(delays_s):.0f} ms, worst {1000 * max(delays_s):.0f} ms"
+            score.show(f"SIGKILL to the fault on {name}", figure, "250 ms", max(delays_s) <= 0.25)
+
+
+@contextlib.contextmanager
+def open_pages(cluster, headers, paths):
+    ready, done = threading.Event(), threading.Event()
+
+    async def read(socket):
+        while True:
+            await socket.recv(decode=False)
+
+    async def hold():
+        address, options = cluster.url.replace("http", "ws"), {"origin": cluster.url, "proxy": None}
+        sockets = [await connect(address + path, additional_headers=headers, **options) for path in paths]
+        readers = [asyncio.create_task(read(socket)) for socket in sockets]
+        await asyncio.sleep(1)  # for their first reads
+        ready.set()
+        await asyncio.to_thread(done.wait)
+        assert not any(reader.done() for reader in readers)
+        for reader in readers:
+            reader.cancel()
+        await asyncio.gather(*(socket.close() for socket in sockets))
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        holding = pool.submit(asyncio.run, hold())
+        try:
+            assert ready.wait(30), holding.exception(0)
+            yield
+        finally:
+            done.set()
+        holding.result()
+
+
+def crowd(score, cluster, context, filled):
+    alone_s, watched_s = [], []
+    with stepping(cluster) as (id, kill):
+        # Half watch the job itself, and the rest the other pages and ten old jobs.
+        others = ["/", "/", "/", "/jobs", "/faults", "/nodes", f"/nodes/{cluster.job(id)['ranks'][0]['node']}", "/"]
+        paths = [f"/jobs/{id}"] * (PAGES_OPEN // 2) + others * 5 + [f"/jobs/{filled.wide - it}" for it in range(10)]
+        for _ in range(TURNS):
+            alone_s += [kill(number)[1] for number in range(KILLS_A_TURN)]
+            with open_pages(cluster, cookies_of(context), paths):
+                watched_s += [kill(number)[1] for number in range(KILLS_A_TURN)]
+    alone, watched = statistics.median(alone_s), statistics.median(watched_s)
+    figure = f"{1000 * watched:.1f} ms against {1000 * alone:.1f} ms: {watched / alone - 1:+.0%}"
+    score.show(f"The median recovery with {len(paths)} pages open", figure, "under +10%", watched < 1.1 * alone)
+
+
+def main():
+    parts = {it.__name__: it for it in (pages, faults, crowd)}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts), type=parts.__getitem__)
+    parser.add_argument("--home", type=Path)
+    options, score = parser.parse_args(), Score()
+    with scratch() as folder:
+        cluster = Cluster(options.home or folder / "home", "--slots", RANKS)
+        filled = large_home.fill(cluster)
+        code = "from benchmarks.dashboard import add_trials; add_trials()"
+        subprocess.run([sys.executable, "-c", code], env=cluster.env, cwd=ROOT, check=True)
+        try:
+            with logged_in(cluster.start()) as context:
+                for part in options.parts or parts.values():
+                    part(score, cluster, context, filled)
+        finally:
+            cluster.stop()
+    score.exit()
+
+
+if __name__ == "__main__":
+    main()

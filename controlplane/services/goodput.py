@@ -1,0 +1,54 @@
+"""How much of the ranks' time went into work. A job that was resumed counts from then."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import F, FloatField, Func, Q, QuerySet, Sum, Value
+from django.db.models.functions import Coalesce, Greatest
+from django.utils import timezone
+
+from controlplane.core.goodput import Goodput, Stall, reckon
+from controlplane.core.terms import ACTIVE_STATES, Action
+from controlplane.models import Fault, Job
+from controlplane.services import listing
+
+_STALLING = (Action.REPLACE, Action.RESTART, Action.REQUEUE)
+
+
+class Seconds(Func):
+    """Since 1970. On SQLite, Django's own arithmetic on times calls Python for each row."""
+
+    template = "EXTRACT(EPOCH FROM %(expressions)s)::float8"
+    output_field = FloatField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        return self.as_sql(compiler, connection, template="((julianday(%(expressions)s) - 2440587.5) * 86400)")
+
+
+def of_job(job: Job) -> Goodput:
+    began, now = job.resumed_at or job.started_at, timezone.now()
+    if began is None or job.started_at is None:
+        return reckon(0, (), 0)
+    rank_s = job.size * ((job.ended_at or now) - began).total_seconds()
+    return reckon(rank_s, _stalls(job.faults.all(), now), began.timestamp())
+
+
+def since(start: datetime) -> Goodput:
+    """Of all jobs but trials."""
+    now = timezone.now()
+    began = Greatest(Coalesce("resumed_at", "started_at"), Value(start))
+    rank_s = Sum(F("size") * (Seconds(Coalesce("ended_at", Value(now))) - Seconds(began)))
+    ran = (listing.jobs().filter(ended_at__gte=start), listing.jobs(ACTIVE_STATES))
+    total_s = sum(jobs.exclude(started_at=None).aggregate(total=rank_s)["total"] or 0 for jobs in ran)
+    faults = Fault.objects.filter(job__sweep=None)
+    earlier = faults.filter(detected_at__lt=start, job__in=listing.jobs(ACTIVE_STATES), recovered_at=None)
+    return reckon(
+        total_s, _stalls(faults.filter(detected_at__gte=start), now) + _stalls(earlier, now), start.timestamp()
+    )
+
+
+def _stalls(faults: QuerySet[Fault], now: datetime) -> list[Stall]:
+    rows = faults.filter(Q(job__resumed_at=None) | Q(detected_at__gte=F("job__resumed_at")), action__in=_STALLING)
+    end = Seconds(Coalesce("recovered_at", "job__ended_at", Value(now)))
+    found = rows.values_list("job", Seconds("began_at"), end, "job__size", Q(recovered_at__isnull=False))
+    return list(map(Stall._make, found))

@@ -1,0 +1,124 @@
+"""What ran, what broke, why, and what it cost."""
+
+import time
+from collections import Counter, defaultdict
+from functools import partial
+from typing import Literal, NamedTuple
+
+import msgspec
+from django.http import HttpRequest
+
+from controlplane.core.terms import ENDED_STATES, JobState
+from controlplane.models import Fault, Job
+from controlplane.services import listing, occupancy, overview
+from controlplane.services.occupancy import Health
+from dashboard import timeline
+from dashboard.pages import faults, nodes
+from dashboard.pages.parts import Context, Fragment, Page
+from dashboard.pages.queries import query_of
+
+STRETCHES = {1: "hour", 24: "24 hours", 168: "7 days"}
+MAX_TROUBLES = 3  # of each sort
+MAX_RUNS = 10
+MAX_MARKS = 200
+MAX_NODES = 12
+MAX_QUEUED = 5
+MAX_FAULTS = 5
+FIGURES_EVERY_S = 5
+
+_STARTED = (JobState.RUNNING, JobState.RESTARTING, JobState.STOPPING)
+_AILING = (Health.LOST, Health.UNHEALTHY, Health.QUARANTINED, Health.DEGRADED)
+
+
+class Query(msgspec.Struct):
+    hours: Literal[1, 24, 168] = 24
+
+
+class Run(NamedTuple):
+    job: Job
+    left: float
+    width: float
+    faults: int
+    marks: list[float]
+
+
+def build(request: HttpRequest) -> Page:
+    hours = query_of(request, Query).hours
+    parts = {
+        "figures": Fragment("figures", partial(_figures, hours)),
+        "troubles": Fragment("troubles", partial(_troubles, hours)),
+        "runs": Fragment("runs", partial(_runs, hours)),
+        "nodes": Fragment("overview_nodes", lambda: nodes.cards_of(occupancy.standings(), 0, MAX_NODES)),
+        "queue": Fragment("queue", _queue),
+        "faults": Fragment("recent_faults", partial(_faults, hours)),
+    }
+    return Page("overview", parts, {"hours": hours, "stretches": STRETCHES})
+
+
+def _figures(hours: int) -> Context:
+    seen, fleet = overview.overview(overview.start_of(hours)), occupancy.standings()
+    up = [node for node in fleet if node.health not in (Health.LOST, Health.STOPPED)]
+    running = sum(seen.jobs[state] for state in _STARTED)
+    return {
+        "seen": seen,
+        "running": running,
+        "trials_running": sum(seen.active_trials[state] for state in _STARTED),
+        "ended": sum(seen.jobs[state] for state in ENDED_STATES),
+        "slots": sum(node.slots for node in up),
+        "used": sum(node.used for node in up),
+        "nodes": Counter(
+            "lost" if node.health is Health.LOST else "up" for node in fleet if node.health is not Health.STOPPED
+        ),
+        "ticking": running and FIGURES_EVERY_S,
+    }
+
+
+def _troubles(hours: int) -> Context:
+    failed = listing.jobs([JobState.FAILED]).filter(ended_at__gte=overview.start_of(hours), resume_requested=False)
+    held_up = listing.jobs(_STARTED).exclude(waiting_for="")
+    jobs = [list(it.defer("program", "policy")[: MAX_TROUBLES + 1]) for it in (held_up, failed.order_by("-ended_at"))]
+    ailing = [node for node in occupancy.standings() if node.health in _AILING]
+    return {
+        "jobs": [job for some in jobs for job in some[:MAX_TROUBLES]],
+        "nodes": ailing[:MAX_TROUBLES],
+        "more_held_up": len(jobs[0]) > MAX_TROUBLES,
+        "more_failed": len(jobs[1]) > MAX_TROUBLES,
+        "more_nodes": len(ailing[MAX_TROUBLES:]),
+    }
+
+
+def _runs(hours: int) -> Context:
+    since = overview.start_of(hours)
+    running = list(listing.jobs(_STARTED).defer("program", "policy").order_by("-id")[:MAX_RUNS])
+    ended = listing.jobs().filter(ended_at__gte=since).exclude(started_at=None).defer("program", "policy")
+    # A job may end between the two queries.
+    jobs = list({job.id: job for job in (*running, *ended.order_by("-ended_at")[:MAX_RUNS])}.values())[:MAX_RUNS]
+    if not jobs:
+        return {"is_new": not Job.objects.exists(), "stretch": STRETCHES[hours]}
+    now = time.time()
+    times = [
+        (max(job.started_at or since, since).timestamp(), job.ended_at.timestamp() if job.ended_at else now)
+        for job in jobs
+    ]
+    axis = timeline.Axis(min(start for start, _ in times), max(end for _, end in times))
+    counts, marks, runs = listing.fault_counts(jobs), defaultdict(list), []
+    for id, at in Fault.objects.filter(job__in=jobs).order_by("-id").values_list("job", "began_at")[:MAX_MARKS]:
+        if at >= since:
+            marks[id].append(axis.place(at.timestamp()))
+    for job, (start, end) in zip(jobs, times, strict=True):
+        width = max(axis.place(end) - axis.place(start), timeline.MIN_WIDTH)
+        runs.append(Run(job, axis.place(start), width, counts.get(job.id, 0), marks[job.id]))
+    return {"runs": runs, "ticks": axis.moments(), "ticking": bool(running)}
+
+
+def _queue() -> Context:
+    queued = listing.jobs([JobState.QUEUED])
+    shown = list(queued.select_related("owner").defer("program").order_by("-policy__priority", "id")[:MAX_QUEUED])
+    count = queued.count()
+    trials = Job.objects.filter(state=JobState.QUEUED).count() - count
+    return {"jobs": shown, "left_out": count - len(shown), "trials": max(trials, 0)}
+
+
+def _faults(hours: int) -> Context:
+    recent = listing.notable_faults().filter(detected_at__gte=overview.start_of(hours)).order_by("-detected_at")
+    return {"faults": faults.for_telling(recent)[:MAX_FAULTS], "stretch": STRETCHES[hours]}
