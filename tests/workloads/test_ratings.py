@@ -40,6 +40,9 @@ SAVED_AS = {
     "padding": "user, item, rating\n7, 31, 2.5\n12 , 31, 4\n 7, 1029, 1\n",
     "spreadsheet": "\ufeffRatings;;\r\n;;\r\nuser;item;rating\r\n7;31;2,5\r\n12;31;4\r\n;;\r\n7;1029;1\r\n",
     "quotes": '"7","31","2.5"\n"12", "31", "4"\n"7","1029","1"\n',
+    "floats of pandas": "7.0,31.0,2.5\n12.0,31.0,4.0\n7.0,1029.0,1.0\n",
+    "floats of NumPy": "".join("{:.18e} {:.18e} {:.18e}\n".format(*row) for row in NUMBERED),
+    "floats in part": "7,31,2.5\n12,31,4\n7.0,1029.0,1\n",
     "gzip": gzip.compress(b"7,31,2.5\n12,31,4\n7,1029,1\n"),
 }
 
@@ -62,7 +65,7 @@ def test_ids_of_text_are_kept_as_written(read, content):
     assert read(content) == [("Zoë", "Apollo 13, part 2", 4), ("NA", "1.50", 3), ("bob", '6" nails', 5)]
 
 
-@pytest.mark.parametrize("odd", ["007", "+7", "7.0", "0x7", "99999999999999999999"])
+@pytest.mark.parametrize("odd", ["007", "+7", "7.5", "0x7", "99999999999999999999"])
 def test_one_id_that_is_no_plain_integer_makes_its_column_text_on_every_rank(read, odd):
     assert read(f"7,1,5\n8,2,4\n9,3,3\n{odd},4,2\n", 2) == [("7", 1, 5), ("8", 2, 4), ("9", 3, 3), (odd, 4, 2)]
 
@@ -78,6 +81,8 @@ REFUSED = {
     "short row": ("1,2,3,9\n1,4,9\n1,5,3,9\n", "line 2, column 3: .* has 3 cells"),
     "first rating missing": ("ann,up,\nbob,up,4\n", "line 1, column 2.*--skip 0"),
     "first id like a comment": ("#ann,up,3\nbob,up,4\n", "line 1, column 2.*--skip 0"),
+    "first id spans lines": ('u,i,r\n"ann\nlee",up,3\nbob,up,4\n', "line 2: a quote is not closed"),
+    "other order": ("itemId,userId,rating\n1,2,3\n", "'userId' in column 1, not 0; --columns"),
     "numbered header": ("0,1,2\n5,6,4\n7,6,3\n", "--skip 1 for a header"),
     "shuffled index of pandas": (",u,i,r,t\n9,1,2,3,0\n4,1,3,3,0\n", "numbers the rows; .*--columns 1-3$"),
     "legacy encoding": ("Müller,a,1\nMöller,a,2\n".encode("cp1252"), "line 1, column 0: .* is not UTF-8"),

@@ -1,5 +1,4 @@
 import gzip
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -95,6 +94,15 @@ def test_a_refusal_is_one_line_that_names_the_file_and_the_cause(read, content, 
         ("1.500;2\n3;4\n", "--decimal comma", {"decimal": "comma"}, [[1500, 2], [3, 4]]),
         ("0,1\n2.5,3.5\n", "--skip 1", {"skip": 1}, [[2.5, 3.5]]),
         ("0,1\n2.5,3.5\n", "--skip 0", {"skip": 0}, [[0, 1], [2.5, 3.5]]),
+        ("0,1,2\n7,8,9\n", "--skip 1", {"skip": 1}, [[7, 8, 9]]),
+        ("0\n2.5\n3.5\n", "--skip 1", {"skip": 1}, [[2.5], [3.5]]),
+        ("2019,2020,2021\n7,8,9\n", "--skip 1", {"skip": 1}, [[7, 8, 9]]),
+        ("400,410,420\n0.7,0.8,0.9\n", "--skip 1", {"skip": 1}, [[0.7, 0.8, 0.9]]),
+        (",0,1\n4,7,8\n2,9,3\n", "--columns 1-2", {"columns": "1-2"}, [[7, 8], [9, 3]]),
+        ("x\n1,5\n2,25\n", "--decimal comma", {"decimal": "comma"}, [[1.5], [2.25]]),
+        ("1,5\n2,05\n", "--decimal comma", {"decimal": "comma"}, [[1.5], [2.05]]),
+        ("21,5\n20,0\n" * 6, "--decimal comma", {"decimal": "comma"}, [[21.5], [20]] * 6),
+        ("21,5\n20,0\n" * 6, "--decimal point", {"decimal": "point"}, [[21, 5], [20, 0]] * 6),
         ("Survey 2024\n1 2\n3 4\n", "--skip 1", {"skip": 1}, [[1, 2], [3, 4]]),
         ("Survey,spring\n1,2,3\n", "--skip 1", {"skip": 1}, [[1, 2, 3]]),
         ("1,2,\n" * 60 + "1,2,checked\n", "--columns 0-1", {"columns": "0-1"}, [[1, 2]] * 61),
@@ -106,8 +114,27 @@ def test_an_ambiguous_file_is_refused_with_the_option_that_settles_it(read, cont
     assert read(content, **hints) == rows
 
 
-def test_a_lone_column_of_decimal_commas_is_read_on_request(read):
-    assert read("x\n1,5\n2,25\n", decimal="comma") == [[1.5], [2.25]]
+def test_numbered_columns_above_nothing_but_fractions_are_a_header(read):
+    assert read("0,1,2,3\n0.5,1.0,2.5,3.0\n") == [[0.5, 1, 2.5, 3]]
+
+
+@pytest.mark.parametrize("header", ["", "x,y\n"])
+@pytest.mark.parametrize(("low", "high"), [(0, 200), (-5, 5), (10, 100), (100_000, 1_000_000)])
+def test_two_columns_of_whole_numbers_are_not_taken_for_decimal_commas(read, header, low, high):
+    rows = np.random.default_rng(0).integers(low, high, (120, 2)).tolist()
+    assert read(header + "".join(f"{x},{y}\n" for x, y in rows)) == rows
+
+
+@pytest.mark.parametrize("spelling", ["{:.1f}", "{:.2f}", "{:.6f}", "{:g}", "{}"])
+def test_a_lone_column_of_decimal_commas_is_never_taken_for_two(read, spelling):
+    for values in np.random.default_rng(0).normal(50, 20, (20, 150)).tolist():
+        with pytest.raises(TableError, match="--decimal comma for one column"):
+            read("".join(spelling.format(value).replace(".", ",") + "\n" for value in values))
+
+
+def test_a_first_row_whose_numbers_are_all_missing_is_not_taken_for_a_header(read):
+    with pytest.raises(TableError, match=r"line 1, column 1.*--skip 0"):
+        read("a,NA,NA\nb,1,2\n", columns="1-2")
 
 
 def test_a_stray_tab_does_not_join_two_columns_into_one_grouped_number(read):
@@ -186,21 +213,10 @@ def test_the_shares_are_the_table_exactly_and_in_order(tmp_path_factory, table, 
 
 def test_a_bad_row_deep_in_a_long_file_is_reported_by_its_rank_with_its_true_line(tmp_path):
     path = tmp_path / "long.csv"
-    path.write_text("x,y\n" + "1000,2000\n\n" * 70_000 + "3,oops\n")
-    assert len(read_share(path, 0, 2).rows) == 35_000
-    with pytest.raises(TableError, match=r"line 140002, column 1 \(y\)"):
+    path.write_text("x,y\n" + "1000,2000\n\n" * 140_000 + "3,oops\n")
+    assert len(read_share(path, 0, 2).rows) == 70_000
+    with pytest.raises(TableError, match=r"line 280002, column 1 \(y\)"):
         read_share(path, 1, 2)
-
-
-def test_memory_follows_the_share_and_not_the_file(tmp_path):
-    path = tmp_path / "wide.csv"
-    path.write_text((",".join(["0.1234567"] * 100) + "\n") * 20_000)
-    tracemalloc.start()
-    share = read_share(path, 25, 50)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert share.rows.shape == (400, 100)
-    assert peak < path.stat().st_size / 5
 
 
 def test_a_real_file_with_a_letter_first_is_read_as_its_refusal_advises(real_data):

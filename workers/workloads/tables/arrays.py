@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workers.workloads.tables.columns import Choice
 from workers.workloads.tables.share import Hints, TableError
 
-BATCH_VALUES = 1 << 18
+BATCH_VALUES = 1 << 16
 
 
 def refuse_text_options(hints: Hints) -> None:

@@ -54,7 +54,7 @@ def split(line: str, delimiter: str) -> list[str]:
         cells = [quoted.replace('""', '"') or bare for quoted, bare in _QUOTED_OR_BARE.findall(line)]
     else:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
+    return list(map(str.strip, cells))
 
 
 def number(cell: str, decimal: Decimal | None) -> float | None:

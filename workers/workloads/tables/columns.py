@@ -10,6 +10,7 @@ from workers.workloads.tables.share import TableError
 
 _SPAN = re.compile(r"(\d+)(?:\s*-\s*(\d+))?")
 _RATINGS_ADVICE = "--columns takes the user, the item and the rating, in that order"
+_ROLES = (re.compile("user.?(id)?"), re.compile("(item|movie|product|book).?(id)?"), re.compile("ratings?|stars"))
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ def choose(spec: str | None, names: Sequence[str], width: int, used: Sequence[in
         chosen = tuple(used[: id_columns + 1] if id_columns else used)
         if len(chosen) <= id_columns:
             raise TableError("has too few columns" + (" for a user, an item and a rating" if id_columns else ""))
+        if id_columns and names:
+            _refuse_other_order(names, chosen)
     else:
         chosen = tuple(position for item in spec.split(",") for position in _positions(item.strip(), names, width))
         position, times = Counter(chosen).most_common(1)[0]
@@ -52,6 +55,13 @@ def choose(spec: str | None, names: Sequence[str], width: int, used: Sequence[in
         if id_columns and len(chosen) != id_columns + 1:
             raise TableError(f"--columns {spec} does not list three columns", _RATINGS_ADVICE)
     return Choice(chosen[:id_columns], chosen[id_columns:], tuple(names))
+
+
+def _refuse_other_order(names: Sequence[str], chosen: Sequence[int]) -> None:
+    for role, expected in zip(_ROLES, chosen, strict=True):
+        named = [position for position, name in enumerate(names) if role.fullmatch(name.lower())]
+        if named and expected not in named:
+            raise TableError(f"has {names[named[0]]!r} in column {named[0]}, not {expected}", _RATINGS_ADVICE)
 
 
 def _positions(item: str, names: Sequence[str], width: int) -> Sequence[int]:

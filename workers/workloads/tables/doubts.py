@@ -9,11 +9,11 @@ from workers.workloads.tables.columns import Choice, spell_columns
 from workers.workloads.tables.share import TableError
 
 _WHOLE = re.compile(r"-?[0-9]{1,18}")
-_WHOLE_OR_DECIMAL_COMMA = re.compile(r"-?[0-9]+(?:,[0-9]+)?")
+WHOLE_OR_DECIMAL_COMMA = re.compile(r"-?[0-9]+(?:,[0-9]+)?")
 # A table typed by hand, such as 1,2 above 3,4, is too short to show a pattern in its digits.
 _FEWEST_TELLING_ROWS = 12
 # One fraction in ten starts with a zero, so this many without one are not fractions.
-_ROWS_THAT_WOULD_SHOW_A_ZERO = 40
+_ROWS_THAT_WOULD_SHOW_A_ZERO = 100
 
 
 def is_pandas_header(first: Row, rest: Sequence[Row]) -> bool:
@@ -64,6 +64,15 @@ def refuse_skipped_row(skipped: Sequence[Row], width: int, choice: Choice) -> No
             )
 
 
+def refuse_open_quote(line: int, text: str, delimiter: str) -> None:
+    """The first half of a row that spans lines looks like a title."""
+    if text.count('"') % 2 and f'{delimiter}"' in delimiter + text:
+        raise TableError(
+            f"line {line}: a quote is not closed on its line",
+            "join the lines or, if they are a header, pass --skip with the number of the last",
+        )
+
+
 def refuse_row_numbers(header: Row, rows: Sequence[Row], used: Sequence[int], choice: Choice) -> None:
     """pandas and R save row numbers as a first column with no name, and keep them when rows are dropped or shuffled."""
     firsts = [row.cells[0] for row in rows]
@@ -91,7 +100,7 @@ def refuse_misfit_header(header: Row, width: int) -> None:
 
 def refuse_lone_decimal_commas(header: Row | None, rows: Sequence[Row], texts: Sequence[str]) -> None:
     """21,5 is one number or two. The digits after the commas often tell which, as fractions have zeros in front."""
-    if (header and header.filled > 1) or not all(_WHOLE_OR_DECIMAL_COMMA.fullmatch(text.strip()) for text in texts):
+    if (header and header.filled > 1) or not all(WHOLE_OR_DECIMAL_COMMA.fullmatch(text.strip()) for text in texts):
         return
     pairs = [row for row in rows if len(row.cells) == 2]
     longer = [row.cells[1] for row in pairs if len(row.cells[1]) > 1]

@@ -16,4 +16,4 @@ def is_gzipped(path: Path) -> bool:
 
 def open_stream(path: Path) -> Stream:
     """Seek only forwards in it: going back would inflate a gzipped file again from its start."""
-    return cast(Stream, igzip.open(path)) if is_gzipped(path) else path.open("rb")
+    return cast(Stream, igzip.IGzipFile(path)) if is_gzipped(path) else path.open("rb")  # type: ignore[no-untyped-call]

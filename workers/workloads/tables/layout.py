@@ -69,7 +69,10 @@ def find_layout(head: Sequence[Line], hints: Hints, id_columns: int) -> Layout:
     if hints.columns is None and header and header.filled > 1:
         doubts.refuse_row_numbers(header, regular, used, choice)
     if detect:
-        skipped = [_row(line, delimiter) for line in above if not line.text.startswith("# ")]
+        titles = [line for line in above if not line.text.startswith("# ")]
+        for line in titles:
+            doubts.refuse_open_quote(line.number, line.text, delimiter)
+        skipped = [_row(line, delimiter) for line in titles]
         doubts.refuse_skipped_row([row for row in skipped if row.cells[0] or not names], width, choice)
         if not names and regular[0] is rows[0]:
             doubts.refuse_header_of_numbers(regular[0], regular[1:], used)
@@ -121,15 +124,16 @@ def _find_delimiter(lines: Sequence[Line], decimal: Decimal | None, id_columns: 
     """
 
     def merit(delimiter: str) -> tuple[int, int]:
-        cells = [split(line.text, delimiter) for line in lines]
-        numbers = "".join(cell for row in cells for cell in row[:_TELLING_CELLS] if is_number(cell))
+        cells = [split(line.text, delimiter)[:_TELLING_CELLS] for line in lines]
+        numbers = "".join(cell for row in cells for cell in row if is_number(cell))
         widths = Counter(len(row) for row in cells if len(row) > id_columns > 0 and any(map(is_number, row)))
         return max(widths.values(), default=0), sum(map(numbers.count, "0123456789"))
 
     def separates(delimiter: str, line: Line) -> bool:
         # A stray tab after "100 200" must not turn it into one number with grouped digits.
-        filled = [cell for cell in split(line.text, delimiter) if cell]
-        return delimiter in line.text and (len(filled) > 1 or len(line.text.split()) == 1)
+        if delimiter not in line.text:
+            return False
+        return len([*filter(None, split(line.text, delimiter))]) > 1 or len(line.text.split()) == 1
 
     # A title may hold a comma or a semicolon that no row has.
     rows = lines[len(lines) // 2 :]

@@ -42,9 +42,12 @@ def count_rows(block: bytes) -> tuple[int, int]:
     if b"\r" in block:
         ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
     ends[-1] = True
+    if block[0] not in BLANK and not (ends[:-1] & (codes[1:] - ord("-") > ord("9") - ord("-"))).any():
+        lines = int(np.count_nonzero(ends))  # each starts as a number does
+        return lines, lines
     lasts = np.flatnonzero(ends)
     firsts = np.concatenate(([0], lasts[:-1] + 1))
-    # Nearly every row shows a digit at one end or the other, so few lines are looked at whole.
+    # Nearly every row shows something near one of its ends, so few lines are looked at whole.
     doubted = np.flatnonzero(_IS_BLANK.take(codes.take(firsts)))
     for back in (1, 2, 3):
         doubted = doubted[_IS_BLANK.take(codes.take(np.maximum(lasts[doubted] - back, firsts[doubted])))]

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from workers.workloads.tables.arrays import BATCH_VALUES, refuse_infinite, refuse_text_options, whole_ids
 from workers.workloads.tables.columns import choose
 from workers.workloads.tables.files import is_gzipped
-from workers.workloads.tables.share import Batch, Block, Hints, TableError, overlap
+from workers.workloads.tables.share import Block, Floats, Hints, IdChunks, TableError, overlap
 
 _UNNAMED_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-_LEAST_BATCH_ROWS = 2048
+# The decoder holds a page and a dictionary, often 1 MiB each, for every column that it is reading.
+_COLUMNS_AT_ONCE = 16
 
 
 class ParquetShard:
@@ -31,9 +32,13 @@ class ParquetShard:
             schema = file.schema_arrow
             self._choice = choose(hints.columns, schema.names, len(schema), _data_columns(schema), id_columns)
             self._refuse_other_types(schema)
-            self._lengths = [_numbers_per_row(file, schema.field(it)) for it in self._choice.numbers]
-        self._positions = np.repeat(self._choice.numbers, self._lengths).tolist()
-        self.width = len(self._positions)
+            self._lengths = {it: _numbers_per_row(file, schema.field(it)) for it in self._choice.numbers}
+        self.width = sum(self._lengths.values())
+
+    @staticmethod
+    def shows_columns(path: Path) -> bool:
+        with _open(path) as file:
+            return bool(file.metadata.num_rows)
 
     def sibling(self, path: Path) -> Self:
         with _open(path) as file:
@@ -54,18 +59,42 @@ class ParquetShard:
         with _open(self._path) as file:
             return [Block(file.metadata.row_group(group).num_rows) for group in range(file.num_row_groups)]
 
-    def read(self, blocks: Sequence[Block], wanted: range) -> Iterator[Batch]:
+    def read(self, blocks: Sequence[Block], wanted: range, numbers: Floats, ids: IdChunks) -> None:
+        choice, filled = self._choice, 0
+        with _open(self._path) as file:
+            for chunks, position in zip(ids, choice.ids, strict=True):
+                for row, (column,) in self._batches(file, blocks, wanted, [position]):
+                    chunks.append(self._ids(column, row, position))
+            for start in range(0, len(choice.numbers), _COLUMNS_AT_ONCE):
+                positions = choice.numbers[start : start + _COLUMNS_AT_ONCE]
+                origins = [position for position in positions for _ in range(self._lengths[position])]
+                for row, columns in self._batches(file, blocks, wanted, positions):
+                    parts = [self._numbers(column, row, it).T for column, it in zip(columns, positions, strict=True)]
+                    # Stacked as whole columns and turned once, which spares the cache a stride for each column.
+                    values = np.concatenate(parts).T if len(parts) > 1 else parts[0].T
+                    refuse_infinite(values, row, origins, choice)
+                    numbers[row - wanted.start :][: len(values), filled : filled + len(origins)] = values
+                filled += len(origins)
+
+    def _batches(
+        self, file: pq.ParquetFile, blocks: Sequence[Block], wanted: range, positions: Sequence[int]
+    ) -> Iterator[tuple[int, list[pa.Array]]]:
+        """Some columns of the wanted rows, each batch with the number of its first row."""
         starts = np.cumsum([0, *(block.rows for block in blocks)]).tolist()
         groups = [group for group, block in enumerate(blocks) if overlap(wanted, starts[group], block.rows)]
-        names = [self._choice.names[it] for it in self._choice.positions]
-        step, row = max(BATCH_VALUES // self.width, _LEAST_BATCH_ROWS), starts[groups[0]]
-        with _open(self._path) as file:
-            for records in file.iter_batches(step, groups, names, use_threads=False):
-                if mine := overlap(wanted, row, len(records)):
-                    yield self._convert(records.select(names).slice(mine.start, len(mine)), row + mine.start)
-                row += len(records)
-                if row >= wanted.stop:
-                    return
+        names = [self._choice.names[position] for position in positions]
+        step, row = max(2 * BATCH_VALUES // sum(self._lengths.get(it, 1) for it in positions), 1), starts[groups[0]]
+        for records in file.iter_batches(step, groups, names, use_threads=False):
+            if mine := overlap(wanted, row, len(records)):
+                columns = records.select(names).slice(mine.start, len(mine)).columns
+                for column, position in zip(columns, positions, strict=True):
+                    if column.null_count:
+                        raise self._refusal(row + mine.start, column.is_null(), position, "the cell is empty")
+                yield row + mine.start, columns
+            row += len(records)
+            if row >= wanted.stop:
+                return
+        raise TableError("changed while it was being read")
 
     def _refuse_other_types(self, schema: pa.Schema) -> None:
         choice = self._choice
@@ -81,21 +110,8 @@ class ParquetShard:
         for position in sorted(set(choice.numbers) - set(usable)):
             raise choice.refusal("", position, f"holds {kinds[position]}, not numbers", usable)
 
-    def _convert(self, records: pa.RecordBatch, first_row: int) -> Batch:
-        choice = self._choice
-        columns = dict(zip(choice.positions, records.columns, strict=True))
-        for position, column in columns.items():
-            if column.null_count:
-                raise self._refusal(first_row, column.is_null(), position, "the cell is empty")
-        parts = [
-            self._numbers(columns[it], first_row, it, n) for it, n in zip(choice.numbers, self._lengths, strict=True)
-        ]
-        # Stacked as whole columns and turned once, which spares the cache a stride for each column.
-        numbers = np.concatenate([part.T for part in parts], dtype=np.float64).T if len(parts) > 1 else parts[0]
-        refuse_infinite(numbers, first_row, self._positions, choice)
-        return Batch([self._ids(columns[it], first_row, it) for it in choice.ids], numbers)
-
-    def _numbers(self, column: pa.Array, first_row: int, position: int, length: int) -> NDArray[Any]:
+    def _numbers(self, column: pa.Array, first_row: int, position: int) -> NDArray[Any]:
+        length = self._lengths[position]
         if _is_list(column.type):
             if (odd := np.from_dlpack(pc.list_value_length(column)) != length).any():
                 problem = f"the list does not have {length} numbers, as the first has"
@@ -137,13 +153,13 @@ def _numbers_per_row(file: pq.ParquetFile, field: pa.Field) -> int:
 
 
 def _as_numpy(column: pa.Array) -> NDArray[Any]:
+    if isinstance(column, (pa.FloatingPointArray, pa.lib.IntegerArray)):
+        return np.from_dlpack(column)  # to_numpy would load pandas wherever that is installed
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        return _as_numpy(column.dictionary_decode())
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.string())  # the direct cast does not round as a parser does
-    if not pa.types.is_integer(column.type) and not pa.types.is_floating(column.type):
-        column = column.cast(pa.float64())
-    return np.from_dlpack(column)  # to_numpy would load pandas wherever that is installed
+    return np.from_dlpack(column.cast(pa.float64()))
 
 
 def _decoded(kind: pa.DataType) -> pa.DataType:
@@ -161,4 +177,4 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return isinstance(kind, (pa.ListType, pa.LargeListType, pa.FixedSizeListType))

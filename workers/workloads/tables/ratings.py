@@ -1,8 +1,10 @@
 """A table of ratings: a user's id, an item's id and a number on each row."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,10 @@ from workers.workloads.tables.share import Floats, Hints
 
 Codes = NDArray[np.int32]
 Ids = NDArray[np.int64] | list[str]
-"""Integers only where every id is written as Python would write one, so that `str` gives the user's own back."""
+"""Integers only where every id is plainly one: 007 and +7 are text."""
+
+# An integer as Python writes it, or as pandas and numpy.savetxt do once they hold it as a float.
+_INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,18})(?:\.0)?|-?[0-9]\.[0-9]{18}e\+[01][0-9]")
 
 
 @dataclass(frozen=True)
@@ -41,26 +46,30 @@ def read_ratings(
 ) -> Ratings:
     """One rank's ratings, shared out as by `read_share`. Its codes are its own until `merge_ids` joins them."""
     table = Table(source, rank, world_size, hints, gather, id_columns=2)
-    values = np.empty(len(table.mine))
-    users, items = [], []
-    for place, batch in table.batches():
-        values[place] = batch.numbers[:, 0]
-        users.append(batch.ids[0])
-        items.append(batch.ids[1])
+    numbers, (users, items) = table.read()
     coded_users, coded_items = _encode(users), _encode(items)
     pa.default_memory_pool().release_unused()
-    return Ratings(coded_users, coded_items, values, table.mine.start, table.total_rows, table.first.skipped_lines)
+    return Ratings(
+        coded_users, coded_items, numbers[:, 0], table.mine.start, table.total_rows, table.first.skipped_lines
+    )
 
 
 def merge_ids(parts: Sequence[Ids]) -> tuple[Ids, list[Codes]]:
     """All ids, sorted, and for each part the place of its ids among them. One id of text makes them all text."""
-    if not any(isinstance(part, list) and part for part in parts):
-        numbers, places = np.unique(np.concatenate([np.asarray(it, np.int64) for it in parts]), return_inverse=True)
+    if all(_is_integer(text) for part in parts if isinstance(part, list) for text in part):
+        whole = [
+            np.array([int(Decimal(text)) for text in it], np.int64) if isinstance(it, list) else it for it in parts
+        ]
+        numbers, places = np.unique(np.concatenate(whole), return_inverse=True)
         return numbers, np.split(places.astype(np.int32), np.cumsum([len(part) for part in parts[:-1]], dtype=int))
     texts = [part if isinstance(part, list) else list(map(str, part.tolist())) for part in parts]
     merged = sorted(set().union(*texts))
     place_of = {text: place for place, text in enumerate(merged)}
     return merged, [np.fromiter(map(place_of.__getitem__, part), np.int32, len(part)) for part in texts]
+
+
+def _is_integer(text: str) -> bool:
+    return _INTEGER.fullmatch(text) is not None and -(2**63) <= (value := Decimal(text)) < 2**63 and not value % 1
 
 
 def _encode(chunks: list[pa.Array]) -> Coded:
@@ -71,10 +80,10 @@ def _encode(chunks: list[pa.Array]) -> Coded:
         chunks[:] = [chunk.cast(pa.string()) for chunk in chunks]
     encoded = pc.dictionary_encode(pa.chunked_array(chunks)).chunks
     chunks.clear()
-    codes = np.concatenate([np.from_dlpack(chunk.indices) for chunk in encoded])
+    codes = np.concatenate([np.from_dlpack(chunk.indices) for chunk in encoded], dtype=np.int32)
     distinct = encoded[-1].dictionary
     with contextlib.suppress(pa.ArrowInvalid):
         integers = distinct.cast(pa.int64())
         if integers.cast(distinct.type).equals(distinct):
-            return Coded(codes, np.from_dlpack(integers).copy())
+            return Coded(codes, np.array(np.from_dlpack(integers), np.int64))
     return Coded(codes, distinct.cast(pa.string()).to_pylist())

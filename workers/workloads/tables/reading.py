@@ -5,28 +5,26 @@ import csv
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from isal.isal_zlib import error as InflateError
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from workers.workloads.shards import NoShards, is_pattern, list_shards
 from workers.workloads.tables.files import open_stream
 from workers.workloads.tables.npy import NpyShard
 from workers.workloads.tables.parquet import ParquetShard
-from workers.workloads.tables.share import Batch, Block, Hints, Shard, Share, TableError, overlap, share_of
-from workers.workloads.tables.text import TextShard, shows_layout
+from workers.workloads.tables.share import Block, Floats, Hints, IdChunks, Shard, Share, TableError, overlap, share_of
+from workers.workloads.tables.text import TextShard
 
 Counts = NDArray[np.int64]
 Gather = Callable[[Counts], Sequence[Counts]]
 
 NO_HINTS = Hints()
-_FORMATS: dict[str, Callable[[Path, Hints, int], Shard]] = {
-    "text": TextShard.open,
-    ".npy": NpyShard,
-    "Parquet": ParquetShard,
-}
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, isal_zlib.error, csv.Error, pa.ArrowInvalid, pa.ArrowNotImplementedError)
+_FORMATS: dict[str, type[Shard]] = {"text": TextShard, ".npy": NpyShard, "Parquet": ParquetShard}
 
 
 def read_share(
@@ -37,9 +35,7 @@ def read_share(
     With `gather`, an allgather that every rank calls, a rank counts the rows in only its part of the bytes.
     """
     table = Table(source, rank, world_size, hints, gather, id_columns=0)
-    rows = np.empty((len(table.mine), table.first.width))
-    for place, batch in table.batches():
-        rows[place] = batch.numbers
+    rows, _ = table.read()
     return Share(rows, table.mine.start, table.total_rows, table.first.skipped_lines)
 
 
@@ -51,8 +47,8 @@ class Table:
     ) -> None:
         with _blaming(source):
             self._sizes = _sizes_of_shards(source, world_size)
-        self._paths = list(self._sizes)
-        self._first_path = next((path for path in self._paths if _shows_columns(path)), self._paths[0])
+        self._paths, self._id_columns = list(self._sizes), id_columns
+        self._first_path = next(filter(_shows_columns, self._paths), max(self._paths, key=self._sizes.__getitem__))
         with _blaming(self._first_path):
             self._format = _format_of(self._first_path)
             self.first = _FORMATS[self._format](self._first_path, hints, id_columns)
@@ -66,20 +62,18 @@ class Table:
             raise TableError(f"{source}: has no rows")
         self.mine = share_of(self.total_rows, rank, world_size)
 
-    def batches(self) -> Iterator[tuple[slice, Batch]]:
-        """The rank's rows in order, each batch with its place in the share."""
+    def read(self) -> tuple[Floats, IdChunks]:
+        numbers = np.empty((len(self.mine), self.first.width))
+        ids: IdChunks = [[] for _ in range(self._id_columns)]
         first_row = filled = 0
         for path, blocks in self._blocks.items():
             rows = sum(block.rows for block in blocks)
             if wanted := overlap(self.mine, first_row, rows):
                 with _blaming(path):
-                    expected = filled + len(wanted)
-                    for batch in self._shard(path).read(blocks, wanted):
-                        yield slice(filled, filled := filled + len(batch.numbers)), batch
-                    if filled != expected:
-                        raise TableError("changed while it was being read")
-            first_row += rows
+                    self._shard(path).read(blocks, wanted, numbers[filled : filled + len(wanted)], ids)
+            first_row, filled = first_row + rows, filled + len(wanted)
         pa.default_memory_pool().release_unused()
+        return numbers, ids
 
     def _survey(self, rank: int, world_size: int) -> Counts:
         """A line for each block in this rank's part of the bytes: its shard's number, and its fields."""
@@ -113,9 +107,8 @@ def _sizes_of_shards(source: Path, world_size: int) -> dict[Path, int]:
 
 
 def _shows_columns(path: Path) -> bool:
-    """An empty partition may be saved as nothing, or as a header alone."""
     with _blaming(path):
-        return _format_of(path) != "text" or shows_layout(path)
+        return _FORMATS[_format_of(path)].shows_columns(path)
 
 
 def _format_of(path: Path) -> str:
@@ -133,6 +126,6 @@ def _blaming(path: Path) -> Iterator[None]:
         raise TableError(f"{path}: {error.problem}", error.advice) from None
     except NoShards as error:
         raise TableError(str(error)) from None
-    except (OSError, EOFError, InflateError, csv.Error, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+    except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise TableError(f"{path}: cannot be read: {cause}") from None

@@ -15,7 +15,10 @@ from pyarrow import csv
 from workers.workloads.tables.cells import COLONS, MISSING, SPACES, is_number, number, split
 from workers.workloads.tables.layout import Layout
 from workers.workloads.tables.lines import BLANK, squeeze, without_empty_rows
-from workers.workloads.tables.share import Batch, Block, TableError
+from workers.workloads.tables.share import Block, Floats, TableError
+
+Batch = tuple[list[pa.Array], Floats]
+"""The columns of ids, and the numbers."""
 
 
 def parse_block(content: bytes, block: Block, first_line: int, layout: Layout) -> Batch:
@@ -27,7 +30,7 @@ def parse_block(content: bytes, block: Block, first_line: int, layout: Layout) -
     if len(rows) != block.rows:
         raise TableError("changed while it was being read")
     ids, numbers = zip(*rows, strict=True)
-    return Batch([pa.array(column, pa.string()) for column in zip(*ids, strict=True)], np.array(numbers))
+    return [pa.array(column, pa.string()) for column in zip(*ids, strict=True)], np.array(numbers)
 
 
 def is_row(text: str, layout: Layout) -> bool:
@@ -51,6 +54,7 @@ def _parse_plain(content: bytes, rows: int, layout: Layout) -> Batch | None:
         return None  # Arrow takes a quote after padding for part of the id
     types = {str(it): pa.string() for it in (*choice.ids, *layout.presumed_empty)}
     types |= dict.fromkeys(map(str, choice.numbers), pa.float64())
+    is_ascii = bool(choice.ids) and content.isascii()
     try:
         table = csv.read_csv(
             pa.py_buffer(content),
@@ -62,6 +66,7 @@ def _parse_plain(content: bytes, rows: int, layout: Layout) -> Batch | None:
                 column_types=types,
                 include_columns=[*types],
                 null_values=[],
+                check_utf8=not is_ascii,
                 decimal_point="," if layout.decimal == "comma" else ".",
             ),
         )
@@ -71,13 +76,13 @@ def _parse_plain(content: bytes, rows: int, layout: Layout) -> Batch | None:
         return None
     (records,) = table.combine_chunks().to_batches()
     texts = [records.column(index) for index in range(len(types) - len(choice.numbers))]
-    if texts and (not content.isascii() or any(it.encode() in content for it in " \t" if it != delimiter)):
+    if texts and (not is_ascii or any(it.encode() in content for it in " \t" if it != delimiter)):
         texts = list(map(pc.utf8_trim_whitespace, texts))
     filled = [np.count_nonzero(np.from_dlpack(pc.binary_length(column))) for column in texts]
     numbers = np.asarray(records.select(range(len(texts), len(types))).to_tensor(row_major=False))
     if filled != [rows] * len(choice.ids) + [0] * len(layout.presumed_empty) or not np.isfinite(numbers).all():
         return None
-    return Batch(texts[: len(choice.ids)], numbers)
+    return texts[: len(choice.ids)], numbers
 
 
 def _parse_row(text: str, line: int, layout: Layout) -> tuple[list[str], list[float]]:

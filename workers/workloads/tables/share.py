@@ -1,6 +1,6 @@
 """What the reader is given and gives back, and what it asks of each format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
@@ -10,6 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+IdChunks = list[list[pa.Array]]
+"""For each column of ids, its rows in consecutive arrays of integers or strings."""
 Decimal = Literal["point", "comma"]
 
 
@@ -48,26 +50,18 @@ class Block(NamedTuple):
     stop_byte: int = 0
 
 
-class Batch(NamedTuple):
-    """Consecutive rows: an array of integers or strings for each column of ids, and the numbers."""
-
-    ids: list[pa.Array]
-    numbers: Floats
-
-    def cut(self, first_row: int, wanted: range) -> "Batch":
-        rows = slice(max(wanted.start - first_row, 0), max(wanted.stop - first_row, 0))
-        return Batch([column[rows] for column in self.ids], self.numbers[rows])
-
-
 class Shard(Protocol):
     """One file of a table, with its columns chosen. Ratings have two columns of ids before their one of numbers."""
 
-    @property
-    def width(self) -> int:
-        """Numbers in a row."""
+    width: int
+    """Numbers in a row."""
+    skipped_lines: int
 
-    @property
-    def skipped_lines(self) -> int: ...
+    def __init__(self, path: Path, hints: Hints, id_columns: int) -> None: ...
+
+    @classmethod
+    def shows_columns(cls, path: Path) -> bool:
+        """Whether the other shards can be held to this one. An empty partition may be saved with no columns."""
 
     def sibling(self, path: Path) -> Self:
         """Another file of the same table, which must have the same columns."""
@@ -75,8 +69,8 @@ class Shard(Protocol):
     def survey(self, span: range) -> list[Block]:
         """The blocks that begin in these bytes of the file. Spans that tile the file give each block once."""
 
-    def read(self, blocks: Sequence[Block], wanted: range) -> Iterator[Batch]:
-        """The wanted rows, given all of the file's blocks."""
+    def read(self, blocks: Sequence[Block], wanted: range, numbers: Floats, ids: IdChunks) -> None:
+        """Fill `numbers` with the wanted rows, and append to `ids`. `blocks` are all of the file's."""
 
 
 def share_of(total: int, rank: int, world_size: int) -> range:
