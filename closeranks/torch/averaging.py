@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,10 @@ import torch
 
 from closeranks import tensors
 from closeranks.errors import Error
-from closeranks.flights import Flight
 from closeranks.gang import Gang, sign
 from closeranks.torch import buckets
+
+_CORES = os.cpu_count() or 1
 
 
 class Averager:
@@ -26,7 +28,8 @@ class Averager:
         self._layout: list[tuple[object, ...]] = []
         self._buckets: list[buckets.Bucket] = []
         self._hooks: list[Any] = []
-        self._flights: list[Flight[None]] = []
+        self._sent = 0  # buckets, in this pass
+        self._inline = False
         self._arrived: set[int] = set()
         self.synchronise = True
         self.prepare()
@@ -35,9 +38,10 @@ class Averager:
         """Before a forward pass. Parameters may have been frozen, thawed or converted since the last."""
         if torch._C._current_graph_task_id() >= 0:  # it is being recomputed, within a backward pass
             return
-        if self._flights:
+        if self._sent:
             raise Error("a backward pass failed after some of its gradients had been sent, so training cannot go on")
         self._reset()
+        self._inline = self._has_no_idle_time()
         layout = [(parameter.requires_grad, parameter.dtype, parameter.is_cpu) for parameter in self._parameters]
         if layout == self._layout:
             return
@@ -55,8 +59,15 @@ class Averager:
             for parameter, slot in zip(bucket.parameters, bucket.slots, strict=True)
         ]
 
+    def _has_no_idle_time(self) -> bool:
+        """Through shared memory, sending is work for a core. Where none is spare, a thread only adds its switches."""
+        mesh = self._gang.mesh
+        if mesh is None or mesh.links or mesh.relayed or not all(it.is_cpu for it in self._parameters[:1]):
+            return False
+        return bool(self._gang.size * torch.get_num_threads() >= _CORES)
+
     def _reset(self) -> None:
-        self._flights, self._arrived = [], set()
+        self._sent, self._arrived = 0, set()
         for bucket in self._buckets:
             bucket.missing = len(bucket.parameters)
 
@@ -79,9 +90,13 @@ class Averager:
         self._pack(parameter, slot)
         bucket.missing -= 1
         # In one order on all ranks. The last bucket has nothing left to overlap with, so it needs no thread.
-        while len(self._flights) < len(self._buckets) - 1 and not (ready := self._buckets[len(self._flights)]).missing:
+        while self._sent < len(self._buckets) - 1 and not (ready := self._buckets[self._sent]).missing:
+            self._sent += 1
             ready.stage()
-            self._flights.append(self._gang.start(partial(ready.add_up, self._gang)))
+            if self._inline:
+                ready.add_up(self._gang)
+            else:
+                self._gang.start(partial(ready.add_up, self._gang))
 
     def _pack(self, parameter: Any, slot: Any) -> None:
         """The slot becomes the gradient, which saves copying the average back."""
@@ -96,7 +111,7 @@ class Averager:
 
     def _finish(self) -> None:
         """At the end of the backward pass: the buckets that are left, and with them the unused parameters."""
-        gang, left = self._gang, self._buckets[len(self._flights) :]
+        gang, left = self._gang, self._buckets[self._sent :]
         for bucket in left:
             for parameter, slot in zip(bucket.parameters, bucket.slots, strict=True) if bucket.missing else ():
                 if id(parameter) not in self._arrived:

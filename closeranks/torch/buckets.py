@@ -10,7 +10,7 @@ import torch
 from closeranks import reductions, tensors
 from closeranks.gang import Gang
 
-BUCKET_SIZE = 8 << 20
+BUCKET_SIZE = 4 << 20  # small enough to be still in the cache when it is sent
 ALIGNMENT = 64  # as torch's own allocations have
 
 
