@@ -31,16 +31,16 @@ steps = crt.Training(model=model, optimizer=optimizer).range if library == "clos
 
 def timed(count):
     began = time.perf_counter()
-    for step in steps(count + 1):
-        if step == count:  # before the loop's end, where the final state is copied once
-            loss.item()  # noqa: F821  # waits for a GPU
-            took = torch.tensor((time.perf_counter() - began) / count, device=device)
-            dist.broadcast(took, 0)
-            return took.item()
+    for step in steps(count):
         optimizer.zero_grad()
         loss = torch.nn.functional.mse_loss(model(x), y)
         loss.backward()
         optimizer.step()
+        if step == count - 1:  # before the loop's end, where the final state is copied once
+            loss.item()  # waits for a GPU
+            took = torch.tensor((time.perf_counter() - began) / count, device=device)
+    dist.broadcast(took, 0)
+    return took.item()
 
 
 timed(8)  # until the memory of the record and of the copies has been touched
