@@ -1,5 +1,6 @@
 """Collectives and checkpoints for programs that go on when a rank dies."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from closeranks.errors import Error, Mismatch
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     )
     from closeranks.client import Client
     from closeranks.rotation import Rotator, Visit
+    from closeranks.trial import params, repeat
 
 __all__ = [
     "Client",
@@ -53,25 +55,22 @@ __all__ = [
     "log",
     "node_name",
     "output_dir",
+    "params",
     "rank",
     "reduce",
     "reduce_scatter",
+    "repeat",
     "rotate",
     "start",
     "version",
     "world_size",
 ]
+_HOMES = {"Client": "client", "Rotator": "rotation", "Visit": "rotation", "params": "trial", "repeat": "trial"}
 
 
 def __getattr__(name: str) -> Any:
     """Load NumPy on first use: the command line imports this package too, and must answer sooner than that."""
     if name not in __all__:
         raise AttributeError(f"module 'closeranks' has no attribute {name!r}")
-    if name == "Client":
-        from closeranks.client import Client
-
-        return Client
-    from closeranks import api, rotation
-
-    globals()[name] = call = getattr(rotation if name in ("Rotator", "Visit") else api, name)
+    globals()[name] = call = getattr(importlib.import_module(f"closeranks.{_HOMES.get(name, 'api')}"), name)
     return call

@@ -21,7 +21,6 @@ from closeranks.results import Array
 from closeranks.session import RankSession, Session
 
 T = TypeVar("T")
-METRIC_NAME_LIMIT = 200
 _BARRIER = sign("barrier()")
 
 
@@ -106,15 +105,20 @@ def output_dir() -> Path:
 
 
 def log(**metrics: Any) -> None:
-    """Record numbers for the job's charts. A replay does not record them twice."""
+    """Record numbers for the job's charts. A replay does not record them twice. It needs no `init`."""
     for name, value in metrics.items():
-        if not hasattr(value, "__float__") or len(name) > METRIC_NAME_LIMIT:
+        if not hasattr(value, "__float__") or len(name) > supervisor.NAME_LIMIT:
             raise TypeError(
-                f"a metric is a number with a name of up to {METRIC_NAME_LIMIT} characters: {name}={value!r}"
+                f"a metric is a number with a name of up to {supervisor.NAME_LIMIT} characters: {name}={value!r}"
             )
         metrics[name] = float(value.detach() if hasattr(value, "detach") else value)
-    if not _session.resuming:
-        _session.log(metrics)
+    if isinstance(_session, Session):
+        if not _session.resuming:
+            _session.log(metrics)
+    elif supervisor.supervised():
+        supervisor.log(metrics)
+    else:
+        Session().log(metrics)
 
 
 def load_checkpoint() -> tuple[int, Any, Any]:
