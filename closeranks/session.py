@@ -18,6 +18,7 @@ from closeranks.errors import Error
 from closeranks.gang import Gang, sign
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
+from closeranks.points import Points
 from closeranks.storing import Storer
 
 LOGS_PER_CALL = 10**9
@@ -79,12 +80,13 @@ class RankSession(Session):
         self.local_rank, self.attempt, self.node_name = launch.local_rank, launch.attempt, launch.node
         self._outputs = Path(launch.folder, "outputs")
         self._appends = Appends(self._outputs, Path(launch.folder, "appends.jsonl"))
-        self._metrics = os.open(launch.metrics_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._points = Points(
+            Path(launch.metrics_path), launch.rank, launch.attempt, len(launch.roster), self._notify, self._on_trouble
+        )
         self._logged: dict[str, int] = {}  # how often, since the last call
         self._logged_after = (0, 0)
         self._forked = False
         os.register_at_fork(after_in_child=self._on_fork)
-        self._metrics_failed = False
         self._storer = Storer(line)
         self._joined = False
         self.gang = Gang(mesh, launch.drills, line.progress)
@@ -129,6 +131,9 @@ class RankSession(Session):
     def _notify(self, text: str) -> None:
         self._line.send(notes.Notice(text))
 
+    def _on_trouble(self, cause: str) -> None:
+        self._line.send(notes.DiskTrouble(cause))
+
     def _on_version(self) -> None:
         self.gang.progress[notes.VERSION] = self.gang.version
 
@@ -141,26 +146,18 @@ class RankSession(Session):
         calls = gang.issued or gang.calls
         if self._logged_after != (gang.version, calls):
             self._logged_after, self._logged = (gang.version, calls), {}
-        lines, now = "", time.time()
+        points, now, logged = [], time.time(), self._logged
         for name, value in values.items():
-            self._logged[name] = count = self._logged.get(name, -1) + 1
-            position = calls * LOGS_PER_CALL + count
-            lines += f"[{gang.rank},{self.attempt},{gang.version},{position},{now!r},{json.dumps({name: value})}]\n"
-        self._spool(lines)
+            logged[name] = count = logged.get(name, -1) + 1
+            points.append((name, value, gang.version, calls * LOGS_PER_CALL + count, now))
+        self._points.add(points)
 
     def report(self, kind: str, content: object) -> None:
-        self._spool(json.dumps({kind: [self.gang.rank, self.attempt, time.time(), content]}) + "\n")
-
-    def _spool(self, lines: str) -> None:
-        try:
-            os.write(self._metrics, lines.encode())
-        except OSError as error:
-            if not self._metrics_failed:
-                self._metrics_failed = True
-                self._line.send(notes.DiskTrouble(f"metrics could not be written: {error.strerror}"))
+        self._points.write_text(json.dumps({kind: [self.gang.rank, self.attempt, time.time(), content]}) + "\n")
 
     def leave(self) -> None:
         gang = self.gang
+        self._points.flush()
         if not gang.in_step or gang.progress[notes.STOPPING]:
             return
         self.finalize()

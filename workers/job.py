@@ -14,6 +14,7 @@ from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
 from closeranks.messages.job import AppKind
 from closeranks.messages.node import Assignment, AttemptReport, JobReport, Phase
+from closeranks.points import Points
 from workers import starting
 from workers.attempt import Attempt
 from workers.cache import Damaged
@@ -76,7 +77,8 @@ class Job:
         for order in assignment.attempts:
             if order.id not in self.attempts:
                 metric = assignment.program.trial.metric if assignment.program.trial else None
-                series = Series(self._metrics.path, order.rank, order.number, metric, self._on_disk_trouble)
+                writer = (order.rank, order.number, len(assignment.roster))
+                series = Series(Points(self._metrics.path, *writer, self._on_notice, self._on_disk_trouble), metric)
                 self.attempts[order.id] = Attempt(order, node, self._log, series, assignment.program.grace_s)
                 node.begin(self.attempts[order.id].run(partial(self._spawn, assignment)))
             node.begin(self.attempts[order.id].obey(order.demand))

@@ -13,8 +13,8 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 
+from closeranks.points import Points
 from workers.printed import Printed
 
 FIRST_POSITION = -(1 << 52)  # before all that the library logs, and exact in JavaScript
@@ -47,12 +47,10 @@ class _Retry:
 class Series:
     """One attempt's values, as lines of the job's metrics spool."""
 
-    def __init__(
-        self, spool: Path, rank: int, attempt: int, metric: str | None, on_trouble: Callable[[str], None]
-    ) -> None:
-        self._spool, self._rank, self._attempt, self._metric = spool, rank, attempt, metric
-        self._on_trouble = on_trouble
-        self._position = FIRST_POSITION + attempt * PER_ATTEMPT
+    def __init__(self, points: Points, metric: str | None) -> None:
+        self._points, self._metric = points, metric
+        self._spool, self._rank, self._attempt = points.spool, points.rank, points.attempt
+        self._position = FIRST_POSITION + points.attempt * PER_ATTEMPT
         self._retries: dict[str, _Retry] | None = None
         self._held: list[tuple[float, float]] = []  # times and printed values
         self._is_logged = False  # the metric, so that printing it counts for nothing
@@ -86,6 +84,7 @@ class Series:
         if clean and self._retries:  # its last value is the result, whatever it was taken for
             last = {name: it.cut_short for name, it in self._retries.items()}
             self._write([(time.time(), name, float(value)) for name, value in last.items() if value])
+        self._points.close()
 
     def _library_logs_metric(self) -> bool:
         with self._spool.open("rb") as file:
@@ -111,13 +110,5 @@ class Series:
         return earlier
 
     def _write(self, values: list[tuple[float, str, float]]) -> None:
-        lines = []
-        for at, name, value in values:
-            self._position += 1
-            lines.append(f"[{self._rank},{self._attempt},0,{self._position},{at!r},{json.dumps({name: value})}]\n")
-        if lines:
-            try:
-                with self._spool.open("ab", buffering=0) as file:
-                    file.write("".join(lines).encode())
-            except OSError as error:
-                self._on_trouble(f"metrics could not be written: {error.strerror}")
+        first, self._position = self._position + 1, self._position + len(values)
+        self._points.add([(name, value, 0, position, at) for position, (at, name, value) in enumerate(values, first)])

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from closeranks.disks import SPOOL_LIMIT, is_nearly_full
 from closeranks.messages.job import MASK
 
-LOG_LIMIT = 2 << 30  # for one job on one node
 LINE_LIMIT = 64 << 10
 BATCH_SIZE = 1 << 20
 SHORTEST_MASKED = 8  # masking a value like "1" would only garble the log
@@ -50,8 +50,12 @@ class Log:
         return text
 
     def write(self, rank: int, attempt: int, stream: str, text: str) -> None:
-        if self._file.tell() > LOG_LIMIT:
-            self._on_trouble(f"the log passed its cap of {LOG_LIMIT >> 30} GiB, and the rest of it is missing")
+        size = self._file.tell()
+        if size > SPOOL_LIMIT:
+            self._on_trouble(f"the log passed its cap of {SPOOL_LIMIT >> 30} GiB, and the rest of it is missing")
+            return
+        if size > BATCH_SIZE and is_nearly_full(self._file.fileno()):
+            self._on_trouble("the disk is nearly full, so some of the log is missing")
             return
         prefix = f"{time.time():.6f} {rank} {attempt} {stream} "
         lines = self.mask(text).split("\n")

@@ -9,12 +9,13 @@ from closeranks.messages.node import Trouble
 from controlplane.api import schemas
 from controlplane.api.auth import UserRequest, at_least
 from controlplane.api.responses import Text, find
-from controlplane.core.placement import PlacementError, check
+from controlplane.core import submission
+from controlplane.core.placement import PlacementError
 from controlplane.core.room import Room
 from controlplane.core.terms import JobState, JobView, Policy
 from controlplane.models import Node
 from controlplane.services import nodes, views
-from controlplane.services.errors import Refusal
+from controlplane.services.errors import invalid
 from controlplane.services.roles import Role
 
 router = Router()
@@ -63,7 +64,9 @@ def plan(request: UserRequest, policy: Body[Policy]) -> list[dict[str, object]]:
         for node in Node.objects.order_by("id").prefetch_related("conditions")
     }
     try:
-        check(policy.placement)
+        submission.check_placement(policy.placement)
         return [seat.placed._asdict() for seat in Room(fleet).launch(JobView(0, JobState.QUEUED, policy)).seats]
+    except submission.Invalid as error:
+        raise invalid(error.field, str(error)) from None
     except PlacementError as error:
-        raise Refusal(422, str(error)) from None
+        raise invalid("ranks", str(error)) from None

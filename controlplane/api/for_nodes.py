@@ -1,10 +1,12 @@
 """The routes that nodes use. A node reaches only the jobs that it has a part in."""
 
 import msgspec
+from django.conf import settings
 from django.http import StreamingHttpResponse
 from django.http.request import split_domain_port
 from ninja import Router
 
+from closeranks.disks import is_nearly_full
 from closeranks.messages.node import JoinRequest, Spooled
 from controlplane.api.auth import JoiningRequest, JoinToken, NodeRequest, NodeToken
 from controlplane.api.responses import Count, Id, Sha256, download, find
@@ -13,6 +15,7 @@ from controlplane.services import checkpoints, logs, metrics, nodes, outputs, st
 from controlplane.services.errors import Refusal
 
 router = Router(auth=NodeToken())
+FLOOD_SIZE = 4 << 10  # of the metrics in one request
 
 
 def _job(request: NodeRequest, id: int) -> Job:
@@ -76,7 +79,9 @@ def take_spools(request: NodeRequest) -> object:
                 logs.append(Job(id=spooled.job), request.auth, spooled.segment, spooled.offset, spooled.log)
         except Refusal as refusal:
             refusals.append((spooled.job, str(refusal)))
-    metrics.take(request.auth, {it.job: it.metrics for it in batch if it.metrics and it.job in held})
+    floods = {it.job for it in batch if len(it.metrics) > FLOOD_SIZE and is_nearly_full(settings.HOME.path)}
+    refusals += [(job, "the control plane's disk is nearly full, and some metrics are missing too") for job in floods]
+    metrics.take(request.auth, {it.job: it.metrics for it in batch if it.metrics and it.job in held - floods})
     return refusals
 
 

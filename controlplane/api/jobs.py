@@ -61,7 +61,12 @@ def submit_command(request: UserRequest, job: schemas.CommandIn, key: Key = KEY_
     """The short way to submit: a command line, and the uploads that it needs."""
     settings = given(env=job.env, needs=job.needs, python=job.python, drills=job.drills)
     program = commands.program_for(request.auth, job.command, job.files, **settings)
-    return Status(201, jobs.submit(request.auth, job.name, key or job.key, program, job.policy()))
+    try:
+        return Status(201, jobs.submit(request.auth, job.name, key or job.key, program, job.policy()))
+    except Refusal as refusal:
+        ours = {"apps": "command", "inputs": "files"}
+        refusal.fields = {ours.get(field, field): text for field, text in refusal.fields.items()}
+        raise
 
 
 @router.get("/jobs/{id}", response=schemas.JobDetail, tags=["jobs"])

@@ -12,7 +12,7 @@ from controlplane.core import submission
 from controlplane.core.terms import ACTIVE_STATES, JobState, Policy
 from controlplane.models import Attempt, Blob, Job
 from controlplane.services import bus, roles, views
-from controlplane.services.errors import Refusal
+from controlplane.services.errors import Refusal, invalid
 from controlplane.services.roles import Role
 from controlplane.services.roles import may_control as may_control
 
@@ -28,11 +28,13 @@ def submit(owner: User, name: str, key: str, program: Program, policy: Policy) -
     roles.require(owner, Role.OPERATOR)
     try:
         policy = submission.accept(program, policy)
-    except submission.Invalid as invalid:
-        raise Refusal(422, str(invalid)) from None
+    except submission.Invalid as problem:
+        raise invalid(problem.field, str(problem)) from None
     wanted = _uploads(program)
     if missing := wanted - set(Blob.objects.filter(owner=owner, sha256__in=wanted).values_list("sha256", flat=True)):
-        raise Refusal(422, f"upload the file with SHA-256 {min(missing)} first")
+        raise invalid(
+            "code" if program.code in missing else "inputs", f"upload the file with SHA-256 {min(missing)} first"
+        )
     fields = {
         "name": name or " : ".join(app.target for app in program.apps)[:200],
         "program": msgspec.to_builtins(program),
