@@ -156,8 +156,9 @@ def bundle(
     code: Location | None = None,
     python: str | None = None,
     output: Location | None = None,
+    left_out: Iterable[Path] = (),
 ) -> Bundle:
-    """`output` is where the job's outputs will be fetched to, which is no part of its code."""
+    """`output` is where the job's outputs will be fetched to, which is no part of its code. Nor is `left_out`."""
     needed, root = [absolute(path) for path in needs], code_root(commands, None if code is None else Path(code))
     files = find_inputs(commands, map(Path, inputs), needed)
     python = python or next(filter(None, (command.python for command in commands)), None)
@@ -169,7 +170,7 @@ def bundle(
         python=None if all(command.kind is AppKind.BUILT_IN for command in commands) else interpreter(python),
         python_required=python is not None,
     )
-    apart = [*files, *needed, *([absolute(output)] if output else [])]
+    apart = [*files, *needed, *left_out, *([absolute(output)] if output else [])]
     return Bundle(program, pack_code(root, commands, apart) if root else None, files)
 
 

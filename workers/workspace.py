@@ -21,10 +21,10 @@ from closeranks import archives
 from closeranks.messages.job import PARAMS_FILE_MACRO, AppKind, Program
 from closeranks.messages.rank import ShardWritten
 from closeranks.places import sees
-from workers import submit_folder
+from workers import neighbours, submit_folder
 from workers.facilities import Facilities
 from workers.mirror import Contents, Mirror
-from workers.submit_folder import LINK, Source
+from workers.submit_folder import FOLDER, LINK, Source
 from workers.uplink import persist
 from workers.workloads.shards import is_shard_of
 
@@ -119,6 +119,9 @@ class Workspace:
             survey = submit_folder.survey(self._read_by_trial(seen), program.needs, str(self._node.folder))
             fetched = {path: source for path, source in inputs.items() if source.path != path}
             inputs, notices = {source.path: source for source in survey.sources} | fetched, survey.notices
+        elif program.torchrun and program.code and self.in_place:
+            folders = {path for path, stamp in copies.contents.stamps.items() if stamp == FOLDER}
+            inputs = neighbours.links(Path(program.code_root), self.directory, folders) | inputs
         copies.match(inputs)
         self._placed.write_bytes(msgspec.msgpack.encode(copies.contents))
         return notices

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import time
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from closeranks.client import ENDED, Client, pause_after
 from closeranks.wording import counted
 from controlplane.cli.bars import Bar
 from controlplane.cli.tables import Row, say
+
+Show = Callable[[list[Row], bool], None]  # lines, and whether to label them by rank
 
 
 def print_lines(lines: list[Row], labelled: bool, tracebacks: bool) -> None:
@@ -21,22 +24,26 @@ def print_lines(lines: list[Row], labelled: bool, tracebacks: bool) -> None:
     sys.stdout.flush()
 
 
+def _print_output(lines: list[Row], labelled: bool) -> None:
+    print_lines(lines, labelled, tracebacks=False)  # a traceback comes with its fault
+
+
 def say_written(paths: list[Path], folder: Path) -> None:
     say(f"Wrote {counted(len(paths), 'file')} to {folder}.")
 
 
-def follow_new(client: Client, job: int, output: Path | None, detach: bool) -> int:
+def follow_new(client: Client, job: int, output: Path | None, detach: bool, show: Show = _print_output) -> int:
     """What a command does with the job that it has just submitted. Returns its exit code."""
     if detach:
         print(job)
         return 0
     say(f"Job {job} is at {client.url}/jobs/{job} (control plane: {client.found.origin}).")
-    return Follower(client, job).to_the_end(output)
+    return Follower(client, job, show=show).to_the_end(output)
 
 
 class Follower:
-    def __init__(self, client: Client, job: int, from_now: bool = False) -> None:
-        self._client, self._job = client, job
+    def __init__(self, client: Client, job: int, from_now: bool = False, show: Show = _print_output) -> None:
+        self._client, self._job, self._show = client, job, show
         self._after, self._cursor, self._reason = 0, "", ""
         self._shown: set[str] = set()
         if from_now:
@@ -78,10 +85,10 @@ class Follower:
             for event in progress["events"]:
                 at = datetime.fromisoformat(event["at"]).timestamp()
                 earlier = next((index for index, line in enumerate(lines) if line["at"] >= at), len(lines))
-                print_lines(lines[:earlier], job["size"] > 1, tracebacks=False)
+                self._show(lines[:earlier], job["size"] > 1)
                 del lines[:earlier]
                 self._tell(event)
-            print_lines(lines, job["size"] > 1, tracebacks=False)
+            self._show(lines, job["size"] > 1)
             if job["state"] in ENDED and not self._has_more(progress):
                 say(f"Job {job['id']} {job['state']}. {job['reason']}")
                 return job

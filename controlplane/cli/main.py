@@ -12,6 +12,7 @@ _MODULES = {
     "up": "up",
     "node": "node",
     "run": "run",
+    "torchrun": "torchrun",
     "plan": "plan",
     **dict.fromkeys(("jobs", "show", "logs", "metrics", "download", "checkpoints"), "jobs"),
     **dict.fromkeys(("cancel", "resume", "again", "kill", "faults"), "jobs"),

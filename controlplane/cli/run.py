@@ -152,10 +152,6 @@ def run(
       closeranks run -n 4 --output out kmeans points.csv -k 15
       closeranks run -n 4 --kill 1,2,0,0 train.py --rate 0.1
     """
-    if detach and output:
-        raise click.UsageError(
-            "--output waits for the job. With --detach, fetch the outputs with `closeranks download`."
-        )
     first, *others = programs.split_apps(words, uncounted=bool(layout_path(options["map_by"])))
     if not first:
         raise click.UsageError("name a program to run, after the options")
@@ -165,6 +161,18 @@ def run(
         counted = app[0] == "-n" and len(app) > 2
         counts.append(_read_count(app[1])[1] if counted else 0)
         commands.append(programs.read_command(app[2:] if counted else app))
+    policy = take_policy(counts, options, output, detach) | {"min_ranks": fewest}
+    files = {name: options.pop(name) for name in ("inputs", "needs", "code", "python")}
+    bundle, client = programs.bundle(commands, output=output, **files), connect()
+    return follow_new(client, client.submit_bundle(bundle, policy, **options)["id"], output, detach)
+
+
+def take_policy(counts: list[int], options: dict[str, Any], output: Path | None, detach: bool) -> dict[str, Any]:
+    """Checks a command's options and takes the policy out of them. What stays is about the files and the program."""
+    if detach and output:
+        raise click.UsageError(
+            "--output waits for the job. With --detach, fetch the outputs with `closeranks download`."
+        )
     request = make_request(counts, *(options.pop(name) for name in ("map_by", "rank_by", "bind_to", "oversubscribe")))
     policy = {
         name: options.pop(name)
@@ -174,8 +182,5 @@ def run(
     policy["hosts"] = [{"name": host.name, "slots": host.slots, "max_slots": host.max_slots} for host in hosts]
     if output:
         output.mkdir(parents=True, exist_ok=True)  # fails now, and not after the job
-    files = {name: options.pop(name) for name in ("inputs", "needs", "code", "python")}
-    bundle, client = programs.bundle(commands, output=output, **files), connect()
-    policy |= {"placement": asdict(request), "min_ranks": fewest}
     options["record_budget"] <<= 20
-    return follow_new(client, client.submit_bundle(bundle, policy, **options)["id"], output, detach)
+    return policy | {"placement": asdict(request)}

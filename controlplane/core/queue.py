@@ -8,7 +8,7 @@ from functools import cached_property
 
 from closeranks.messages.node import Demand
 from closeranks.wording import counted, name_ranks
-from controlplane.core import evictions, gangs, preemption
+from controlplane.core import evictions, gangs, preemption, shapes
 from controlplane.core.placement import NoRoom, PlacementError
 from controlplane.core.room import Room
 from controlplane.core.seating import Seating
@@ -55,7 +55,9 @@ def _reseat(job: JobView, room: Room, now: float) -> list[Step]:
     if not homeless:
         return steps
     left = len(job.ranks) - len(homeless)
-    if job.policy.min_ranks is not None and not job.has_local_state and left >= job.policy.min_ranks:
+    shape = job.policy.shape
+    fewest = shapes.fewest_ranks(shape) if shape and shape.fewest_nodes < shape.most_nodes else job.policy.min_ranks
+    if fewest is not None and not job.has_local_state and left >= fewest:
         cause, why = "there is no room for a replacement", f"the job can shrink to {counted(left, 'rank')}"
         return [Blame(FaultView(FaultKind.UNRECOVERABLE, cause, Action.RESTART, why, tuple(homeless), now))]
     return [*steps, _waiting(f"a slot for {name_ranks(homeless)}", room.limits(job))]

@@ -14,8 +14,14 @@ def fewest_ranks(shape: Shape) -> int:
 
 def shares_devices(policy: Policy, node: NodeView) -> bool:
     """With more ranks than the node has devices, the job takes them all and every rank is shown them all."""
-    ranks = policy.shape.per_node if policy.shape and policy.devices_per_rank is None else 0
-    return isinstance(ranks, int) and 0 < len(node.machine.devices) < ranks
+    if policy.shape is None or policy.devices_per_rank is not None or policy.shape.per_node in ("gpu", "auto"):
+        return False
+    return 0 < len(node.machine.devices) < _ranks_on(node, policy.shape)
+
+
+def _ranks_on(node: NodeView, shape: Shape) -> int:
+    """Where they are not counted by its devices."""
+    return shape.per_node if isinstance(shape.per_node, int) else min(node.slots, sum(map(len, node.machine.packages)))
 
 
 def choose(
@@ -28,13 +34,9 @@ def choose(
     shape, chosen = policy.shape, []
     assert shape is not None
     for node, host in offers:
-        by_devices = shape.per_node == "gpu" or (shape.per_node == "auto" and host.max_slots is not None)
-        if by_devices:
-            ranks = (host.max_slots or 0) if node.machine.devices else 0
-        elif isinstance(shape.per_node, int):
-            ranks = shape.per_node
-        else:
-            ranks = min(node.slots, sum(map(len, node.machine.packages)))
+        has_devices = bool(node.machine.devices) and policy.devices_per_rank != 0
+        by_devices = shape.per_node == "gpu" or (shape.per_node == "auto" and has_devices)
+        ranks = (host.max_slots or 0) * has_devices if by_devices else _ranks_on(node, shape)
         crowds = policy.placement.oversubscribe or (stretch and node.stretches)
         room = (ranks if host.max_slots is None else host.max_slots) if crowds else host.slots
         awaits_devices = node.name in using_devices and (by_devices or shares_devices(policy, node))
