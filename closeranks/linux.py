@@ -7,7 +7,13 @@ import os
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None).prctl
+_exit = ctypes.PyDLL(None).exit  # keeps the GIL, so that no other thread runs on
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+
+
+def exit_as_c() -> None:
+    """Unlike `os._exit`, this has C and Fortran libraries write out their buffers."""
+    _exit(0)
 
 
 def adopt_orphans() -> None:

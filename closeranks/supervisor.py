@@ -18,6 +18,7 @@ from closeranks.messages.ending import Ending
 
 NAME_LIMIT = 200  # a metric's
 VALUES_PER_PACKET = 50  # which fit however their names are escaped
+LISTENER = "closeranks-supervisor"  # the thread
 launched = False  # by Closeranks' own launcher, which sets this
 
 
@@ -88,4 +89,4 @@ class Line:
                     on_note(notes.decode(packet))
             os.kill(os.getpid(), signal.SIGKILL)  # nobody would ever stop a rank that has lost its supervisor
 
-        threading.Thread(target=receive, name="closeranks-supervisor", daemon=True).start()
+        threading.Thread(target=receive, name=LISTENER, daemon=True).start()

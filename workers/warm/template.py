@@ -15,6 +15,7 @@ from closeranks import imports, linux
 from closeranks.messages.job import AppKind
 
 from . import launcher, pytorch
+from .leaving import leave_early
 from .preloading import Preloader, Unsafe
 from .request import Request, Started
 from .thaw import Preloaded
@@ -49,7 +50,10 @@ def main() -> None:
             os.close(lesson_fd)
         launcher.start_cold(request, stack_fd)
     preloaded.thaw(request, lesson_fds, lambda: launcher.start_cold(request, stack_fd))
+    pid, module_count = os.getpid(), len(sys.modules)
     launcher.run(request, stack_fd)
+    if os.getpid() == pid:
+        leave_early(module_count)
 
 
 def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[Request, bool, list[int]]:

@@ -38,6 +38,7 @@ class Preloaded:
         passing = tuple(f"{entry}/" for entry in sys.path if entry not in path)
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
         self._stamps = {it: _stamp(it) for it in (*files, *path) if it and not it.startswith(passing)}
+        self._built_ins = [name for name in sys.modules if name.partition(".")[0] == "workers"]
         self._fresh_until = 0.0
         self._own_modules: set[str] = set()
         threadpoolctl = sys.modules.get("threadpoolctl")
@@ -60,7 +61,7 @@ class Preloaded:
 
     def thaw(self, request: Request, lesson_fds: list[int], start_cold: Callable[[], None]) -> None:
         if request.kind != "built_in":
-            for name in [name for name in sys.modules if name.partition(".")[0] == "workers"]:
+            for name in self._built_ins:
                 del sys.modules[name]
         sys.path[1:1] = request.paths  # after what the node supplies
         time.tzset()
