@@ -20,6 +20,7 @@ from closeranks.rest import Metered, Refused, Rest, Unreachable
 
 if TYPE_CHECKING:
     from closeranks.programs import Bundle
+    from closeranks.sweeps import Sweeps
 
 __all__ = ["ENDED", "Client", "JobFailed", "Refused", "Unreachable"]
 
@@ -88,6 +89,12 @@ class Client(Rest):
                     self._on_outage(error)
                 told = True
             time.sleep(0.2)
+
+    @property
+    def sweeps(self) -> Sweeps:
+        from closeranks.sweeps import Sweeps
+
+        return Sweeps(self)
 
     # Submitting
 

@@ -146,7 +146,7 @@ class Bundle:
 
     def upload(self, client: Client, **settings: Any) -> Program:
         code = client.upload(self.packed_code, "the code") if self.packed_code else None
-        return replace(self.program, code=code, inputs=[_upload_input(client, it) for it in self.inputs], **settings)
+        return replace(self.program, code=code, inputs=[upload_input(client, it) for it in self.inputs], **settings)
 
 
 def bundle(
@@ -174,7 +174,7 @@ def bundle(
     return Bundle(program, pack_code(root, commands, apart) if root else None, files)
 
 
-def _upload_input(client: Client, path: Path) -> Input:
+def upload_input(client: Client, path: Path) -> Input:
     place, running = locate(path), client.found.running
     if running and running.private and path.stat().st_size > ALWAYS_UPLOADED:
         return Input(place)

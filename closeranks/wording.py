@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 
 
 def ranges(numbers: Iterable[int]) -> str:
@@ -42,3 +43,9 @@ def brief_duration_text(seconds: float) -> str:
     if seconds < 0.0009995:
         return f"{1e6 * seconds:.0f} µs"
     return f"{1000 * seconds:.1f} ms" if seconds < 0.00995 else duration_text(seconds)
+
+
+def settings_text(params: Mapping[str, object]) -> str:
+    """As in `optimizer=sgd lr=0.1`."""
+    texts = (it if isinstance(it, str) and it else json.dumps(it, ensure_ascii=False) for it in params.values())
+    return " ".join(map("{}={}".format, params, texts))

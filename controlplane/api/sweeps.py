@@ -8,10 +8,22 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from controlplane.api.auth import UserRequest
-from controlplane.api.responses import KEY_HEADER, Id, Key, Paging, Text, download, find, given, link_next, paged
+from controlplane.api.responses import (
+    KEY_HEADER,
+    Id,
+    Key,
+    Paging,
+    Sha256,
+    Text,
+    download,
+    find,
+    given,
+    link_next,
+    paged,
+)
 from controlplane.api.schemas import Strict
 from controlplane.core.sweeps.progress import ENDED, Progress, SweepState, Tally, TrialState
-from controlplane.core.sweeps.recipes import Source
+from controlplane.core.sweeps.recipes import Outline, Source
 from controlplane.core.sweeps.spec import Method
 from controlplane.models import Sweep, Trial
 from controlplane.services import roles
@@ -26,11 +38,21 @@ router = Router(tags=["sweeps"])
 class SweepIn(Strict):
     text: str = Field(description="The sweep file.")
     name: Text = Field("", description="In place of the file's. Your sweep of this name is resumed, if you have one.")
-    source: Source | None = Field(None, description="The code and inputs. A built-in or a command needs none.")
-    sources: dict[str, Source] = Field({}, description="For the contexts that have their own.")
+    files: dict[Text, Sha256] = Field({}, description="Uploads, by the names that the program knows them by.")
+    sources: dict[str, Source] = Field({}, description="By context, in place of `files`: see `sweeps/outline`.")
     on_change: OnChange = Field(OnChange.ASK, description="With `ask`, a changed program gets a 409.")
     retry_failed: bool = False
     dry_run: bool = False
+    key: Key = Field("", description="As the `Idempotency-Key` header.")
+
+
+class TextIn(Strict):
+    text: str
+
+
+class OutlineOut(Schema):
+    name: str | None
+    contexts: dict[str, Outline]
 
 
 class ContextOut(Schema):
@@ -53,6 +75,7 @@ class SweepOut(Schema):
     state: SweepState
     reason: str = Field(description="Why it is paused, or how it ended.")
     active: bool = Field(description="Whether it is running, or some of its trials still are.")
+    needs_attention: bool = Field(description="Whether it has paused by itself.")
     total: int | None = Field(description="Its trials. Null for a search that goes on until it is stopped.")
     ended: int
     trials: dict[TrialState, int] = Field(description="Those that have been given a job so far.")
@@ -67,6 +90,10 @@ class SweepOut(Schema):
     @staticmethod
     def resolve_goal(sweep: Sweep) -> str:
         return "maximize" if sweep.maximize else "minimize"
+
+    @staticmethod
+    def resolve_needs_attention(sweep: Sweep) -> bool:
+        return sweep.state == SweepState.PAUSED and sweep.reason != control.PAUSED_ON_REQUEST
 
     @staticmethod
     def resolve_total(sweep: Sweep) -> int | None:
@@ -149,7 +176,16 @@ def list_sweeps(request: UserRequest, response: HttpResponse, query: Query[Sweep
 @router.post("/sweeps", response={200: ReceiptOut, 201: ReceiptOut})
 def submit_sweep(request: UserRequest, sweep: SweepIn, key: Key = KEY_HEADER) -> Status[Receipt]:
     """Start a sweep or, under a name that you have used, add the trials that it lacks."""
-    return Status(200 if sweep.dry_run else 201, submitting.submit(request.auth, **dict(sweep), key=key))
+    return Status(
+        200 if sweep.dry_run else 201, submitting.submit(request.auth, **dict(sweep) | {"key": key or sweep.key})
+    )
+
+
+@router.post("/sweeps/outline", response=OutlineOut)
+def outline_sweep(request: UserRequest, file: TextIn) -> dict[str, object]:
+    """Check a sweep file, and learn which files and variables each of its contexts names. Nothing is stored."""
+    name, contexts = submitting.outline(file.text)
+    return {"name": name, "contexts": contexts}
 
 
 @router.get("/sweeps/{id}", response=SweepDetail)

@@ -18,7 +18,7 @@ class Bar:
     """With no total it only pulses. It goes when it is hidden, and comes back once it has been quiet for a while."""
 
     def __init__(self, total: int | None = None, in_bytes: bool = False) -> None:
-        self._total, self._in_bytes = total, in_bytes
+        self._total, self._in_bytes, self._timed = total, in_bytes, True
         self._progress: Progress | None = None
         self._since = time.monotonic()
 
@@ -29,6 +29,13 @@ class Bar:
             self._progress.start()
         if self._progress is not None:
             self._progress.update(self._progress.task_ids[0], description=printable(text), completed=done)
+
+    def show_count(self, text: str, done: int, total: int | None) -> None:
+        """For work whose total may change, and whose text has the time left."""
+        if total != self._total:
+            self.hide()
+        self._total, self._timed = total, False
+        self.show(text, done)
 
     def hide(self) -> None:
         if self._progress is not None:
@@ -44,7 +51,7 @@ class Bar:
         text = progress.TextColumn("{task.description}", markup=False)
         amounts = (progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()) if self._in_bytes else ()
         clock = progress.TimeElapsedColumn() if self._total is None else progress.TimeRemainingColumn()
-        columns = (text, progress.BarColumn(20), *amounts, clock)
+        columns = (text, progress.BarColumn(20), *amounts, *[clock] * self._timed)
         return progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
 
 

@@ -14,6 +14,7 @@ _MODULES = {
     "run": "run",
     "torchrun": "torchrun",
     "plan": "plan",
+    **dict.fromkeys(("sweep", "sweeps"), "sweeps"),
     **dict.fromkeys(("jobs", "show", "logs", "metrics", "download", "checkpoints"), "jobs"),
     **dict.fromkeys(("cancel", "resume", "again", "kill", "faults"), "jobs"),
     "rotation": "rotation",

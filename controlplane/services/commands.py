@@ -17,6 +17,7 @@ from controlplane.services.errors import invalid
 from workers.workloads.options import BUILT_INS
 
 FOLDER = "/job"  # of which each node makes a copy, with the files in it
+BUILT_IN_NAMES = tuple(BUILT_INS)
 NOWHERE = 0  # the inode of no file, so that no node takes a /job of its own for the upload
 
 

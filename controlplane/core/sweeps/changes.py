@@ -14,7 +14,8 @@ from controlplane.core.sweeps.spec import Spec
 _CODE = re.compile(r"\.(py|pyx|pxd|pyc|so|sh|bash|c|cc|cpp|cu|h|hpp|r|jl|lua|js|pl|rb|m|jar)$", re.IGNORECASE)
 _SETTINGS = re.compile(r"\.(ya?ml|json|jsonnet|toml|ini|cfg|conf|gin|xml)$", re.IGNORECASE)
 _SWEEP_KEYS = [
-    re.compile(rb'^(\{?\s*")?(%b)"? *:' % keys, re.MULTILINE) for keys in (b"parameters|contexts", b"program|command")
+    re.compile(rb'^(\{?[ \t]*")?(%b)"? *:' % keys, re.MULTILINE)
+    for keys in (b"parameters|contexts", b"program|command")
 ]
 
 

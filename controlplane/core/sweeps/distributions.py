@@ -1,6 +1,5 @@
 """What one parameter can be: W&B's distributions, as a choice among values or a range of numbers."""
 
-import contextlib
 import enum
 import math
 import random
@@ -192,10 +191,9 @@ def _range(entry: Entry, name: str) -> Range:
         found = Range(Shape.NORMAL, low, high, log, step, mu, sigma)
     else:
         found = _between(entry, name, log, step)
-    with contextlib.suppress(OverflowError):
-        found.rounded(1e6 * max(-found.low, found.high))
-        return found
-    entry.refuse("has a `q` that is too small for its range")
+    if step and max(-found.low, found.high) > step * 1e200:
+        entry.refuse("has a `q` that is too small for its range")
+    return found
 
 
 def _between(entry: Entry, name: str, log: bool, step: float | None) -> Range:

@@ -1,25 +1,39 @@
 """From a context, and what the submitter's machine knows, to the job of each of its trials."""
 
-import json
 import posixpath
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from closeranks.messages.job import App, AppKind, Input, Place, Program, Trial
 from controlplane.core import placement, submission
 from controlplane.core.submission import Invalid
 from controlplane.core.sweeps import commands
+from controlplane.core.sweeps.distributions import Choice
 from controlplane.core.sweeps.space import Params
 from controlplane.core.sweeps.spec import Context, Spec
 from controlplane.core.terms import NamedHost, Policy
 
 
 @dataclass(frozen=True)
+class Outline:
+    """What a context names on the submitter's machine, and so what its `Source` has to bring."""
+
+    command: list[str]
+    example: list[str]  # the command for its first point
+    values: list[str]  # of parameters, which are inputs if they name files
+    variables: list[str]
+    texts: list[str]
+    inputs: list[str]
+    needs: list[str]
+    code: str | None
+    python: str | None
+
+
+@dataclass(frozen=True)
 class Source:
     """What a sweep file only names. `code` to `python_required` are as in a job's program."""
 
-    app: App | None = None  # with the macros still in its arguments; None: as the command reads, within `code`
+    app: App  # with the macros still in its arguments
     code: str | None = None
     code_root: str = Program.code_root
     directory: Place | None = None
@@ -52,19 +66,11 @@ class Recipe:
         return [*self.program.inputs, *self.named_inputs.values()]
 
 
-def make(context: Context, source: Source, built_ins: Collection[str]) -> Recipe:
+def make(context: Context, source: Source) -> Recipe:
     """Raises `Invalid`."""
-    options = context.options
-    wanted = commands.wanted_variables(context.command) | {name for name, it in options.env.items() if it is None}
-    if unset := wanted - source.variables.keys():
-        raise Invalid(
-            f"the variable {min(unset)} is not set where the file is submitted, so write its value in the file"
-        )
-    app = source.app or _read_app([commands.with_variables(it, source.variables) for it in context.command], built_ins)
-    if app.kind is AppKind.SCRIPT and not source.code:
-        raise Invalid(f"{app.target} needs its code: upload that with the file, or submit with `closeranks sweep`")
-    if commands.wanted_variables(app.args) - wanted:
-        raise Invalid("the source's arguments use a variable that the file's command does not")
+    options, app = context.options, source.app
+    if unset := (_variables(context) | commands.wanted_variables(app.args)) - source.variables.keys():
+        raise Invalid(f"the variable {min(unset)} is not set where the file is submitted. Set it, or write its value")
     directory = source.directory.path if source.directory else source.code_root
     program = Program(
         apps=[replace(app, args=[commands.with_variables(word, source.variables) for word in app.args])],
@@ -84,7 +90,7 @@ def make(context: Context, source: Source, built_ins: Collection[str]) -> Recipe
     return Recipe(program, policy, source.named_inputs)
 
 
-def named_texts(context: Context) -> list[str]:
+def _texts(context: Context) -> list[str]:
     options = context.options
     return list(filter(None, (options.hostfile, placement.layout_path(options.placement.get("map_by")))))
 
@@ -92,7 +98,7 @@ def named_texts(context: Context) -> list[str]:
 def _policy(context: Context, source: Source) -> Policy:
     options = context.options
     try:
-        if absent := set(named_texts(context)) - source.texts.keys():
+        if absent := set(_texts(context)) - source.texts.keys():
             raise Invalid(f"{min(absent)} did not come with the sweep file. Submit with `closeranks sweep`")
         if options.hostfile and options.host:
             raise Invalid("name the nodes with either `hostfile` or `host`")
@@ -105,21 +111,22 @@ def _policy(context: Context, source: Source) -> Policy:
     return Policy(request, tuple(NamedHost(it.name, it.slots, it.max_slots) for it in hosts), **options.policy)
 
 
-def _read_app(words: Sequence[str], built_ins: Collection[str]) -> App:
-    """With no files to look at, the words alone must say what kind of program they name."""
-    first, *args = words
-    if re.fullmatch("python3?", first) and args and (args[0] == "-m" or args[0].endswith(".py")):
-        first, *args = args
-    if first == "-m" and args:
-        return App(AppKind.MODULE, args[0], args[1:])
-    if first.endswith(".py"):
-        return App(AppKind.SCRIPT, posixpath.normpath(first), args)
-    return App(AppKind.BUILT_IN if first in built_ins else AppKind.EXECUTABLE, first, args)
-
-
-def label(context: str, params: Params) -> str:
-    """A point in a few words, as in `sarsa lr=0.1 decay=0.9`."""
-    pairs = (
-        f"{name}={value if isinstance(value, str) and value else json.dumps(value)}" for name, value in params.items()
+def outline(spec: Spec, context: Context, built_ins: Collection[str]) -> Outline:
+    options, given = context.options, spec.given(spec.point(context.name, 0, spec.seed or 0), 0)
+    choices = (it for path, it in context.space.parameters.items() if isinstance(it, Choice) and len(path) == 1)
+    return Outline(
+        command=context.command,
+        example=list(commands.expand(context.command, given, 0, context.command[0] in built_ins)),
+        values=[value for it in choices for value in it.values if isinstance(value, str)],
+        variables=sorted(_variables(context)),
+        texts=_texts(context),
+        inputs=options.input,
+        needs=options.needs,
+        code=options.code,
+        python=options.python,
     )
-    return " ".join(filter(None, (context, *pairs)))
+
+
+def _variables(context: Context) -> set[str]:
+    unset = {name for name, value in context.options.env.items() if value is None}
+    return commands.wanted_variables(context.command) | unset

@@ -90,7 +90,8 @@ def read(text: str) -> Spec:
     if (total := repeats * sum(it.most_points or 0 for it in contexts.values())) > MOST_TRIALS:
         count = f"{total:,}" if total < 10**15 else "over 10^15"
         (top.get("run_cap") or top.get("parameters") or top["contexts"]).refuse(
-            f"makes {count} trials, and the limit is {MOST_TRIALS:,}. Use fewer values, or `method: random` with a `run_cap`"
+            f"makes {count} trials, and the limit is {MOST_TRIALS:,}. "
+            "Use fewer values, or `method: random` with a `run_cap`"
         )
     return Spec(
         name=top["name"].text(200) if "name" in top else None,

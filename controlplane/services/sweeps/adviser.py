@@ -1,4 +1,4 @@
-"""Asks for `bayes`'s points. Optuna runs in a process of its own, so the reconciler neither loads it nor waits for it."""
+"""Asks for `bayes`'s points. Optuna has a process of its own, so the reconciler neither loads nor awaits it."""
 
 import json
 import subprocess

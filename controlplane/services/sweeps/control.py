@@ -13,6 +13,7 @@ from controlplane.services import bus, live, roles
 from controlplane.services.errors import Refusal
 from controlplane.services.rows import write
 
+PAUSED_ON_REQUEST = "Paused on request."
 WAKE = -1  # in place of a job's id, has the reconciler look at the sweeps
 
 
@@ -41,7 +42,7 @@ def pause(user: User, sweep: Sweep) -> None:
     roles.require_control(user, sweep)
     sweep = locked(sweep.id)
     if sweep.state == SweepState.RUNNING:
-        change(sweep, state=SweepState.PAUSED, reason="Paused on request.")
+        change(sweep, state=SweepState.PAUSED, reason=PAUSED_ON_REQUEST)
     elif sweep.state != SweepState.PAUSED:
         raise Refusal(409, f"sweep {sweep.id} is {sweep.state}, and only a running one can be paused")
 

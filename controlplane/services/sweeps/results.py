@@ -48,7 +48,7 @@ def seconds_left(sweep: Sweep) -> float | None:
 
 
 def in_order(sweep: Sweep, context: str | None = None, after: tuple[bytes, int] | None = None) -> QuerySet[Trial]:
-    """The trials that the present file asks for, by context, parameters and repeat, after a point's key and a repeat."""
+    """Those that the present file asks for, by context, parameters and repeat, after a key and a repeat."""
     low, high = keys.span(context) if context is not None else (b"", b"\xff")
     trials = sweep.trials.filter(planned=True, point__gte=max(low, after[0]) if after else low, point__lt=high)
     if after:

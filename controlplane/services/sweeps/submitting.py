@@ -19,18 +19,18 @@ from controlplane.core.submission import Invalid
 from controlplane.core.sweeps import changes, progress, recipes, spec, walking
 from controlplane.core.sweeps.changes import CodeFile, Fingerprint
 from controlplane.core.sweeps.progress import ENDED, RESULTS, Probation, Progress, SweepState, Tally, TrialState
-from controlplane.core.sweeps.recipes import Recipe, Source
+from controlplane.core.sweeps.recipes import Outline, Recipe, Source
 from controlplane.core.sweeps.space import Params
 from controlplane.core.sweeps.spec import Method, Spec
 from controlplane.core.sweeps.tpe import STARTUP_TRIALS
 from controlplane.core.terms import JobState
 from controlplane.models import Blob, Sweep, SweepFile, Trial
-from controlplane.services import roles, rows, storing
+from controlplane.services import commands, roles, rows, storing
+from controlplane.services.commands import BUILT_IN_NAMES
 from controlplane.services.errors import Refusal, invalid
 from controlplane.services.roles import Role
 from controlplane.services.sweeps import control
 from controlplane.services.sweeps.files import plan_of
-from workers.workloads.options import BUILT_INS
 
 MOST_LISTED = 1000
 
@@ -70,29 +70,30 @@ def submit(
     owner: User,
     text: str,
     name: str = "",
-    source: Source | None = None,
+    files: Mapping[str, str] | None = None,
     sources: Mapping[str, Source] | None = None,
     on_change: OnChange = OnChange.ASK,
     retry_failed: bool = False,
     dry_run: bool = False,
     key: str = "",
 ) -> Receipt:
-    """`name` overrides the file's. `source` is for each context that `sources` does not have."""
+    """`name` overrides the file's. A context without a source runs among `files`, which are uploads by their names."""
     roles.require(owner, Role.OPERATOR)
-    try:
-        wish = spec.read(text)
-        made = {
-            it.name: recipes.make(it, (sources or {}).get(it.name) or source or Source(), BUILT_INS)
-            for it in wish.contexts.values()
-        }
-    except Invalid as error:
-        raise invalid("text", str(error)) from None
+    wish, made, sources = _read(text), {}, sources or {}
+    for context in wish.contexts.values():
+        try:
+            source = sources.get(context.name) or _among(
+                owner, files or {}, recipes.outline(wish, context, BUILT_IN_NAMES)
+            )
+            made[context.name] = recipes.make(context, source)
+        except Invalid as error:
+            raise invalid("text", f"{context.name}{context.name and ': '}{error}") from None
     if not (name := name or wish.name or ""):
         raise invalid("name", "the sweep needs a name, by which it is resumed: give one, or put `name` in the file")
     blobs = {it.program.code for it in made.values()} | {one.sha256 for it in made.values() for one in it.inputs}
     stored = Blob.objects.filter(owner=owner, sha256__in=blobs - {None}).values_list("sha256", flat=True)
     if missing := set(filter(None, blobs)) - set(stored):
-        raise invalid("source", f"upload the file with SHA-256 {min(missing)} first")
+        raise invalid("sources", f"upload the file with SHA-256 {min(missing)} first")
     while True:
         sweep = _named(owner, name).first()
         if sweep and key and sweep.key == key and not dry_run:
@@ -103,6 +104,28 @@ def submit(
         submit = _Submit(owner, name, text, wish, made, earlier, on_change is OnChange.REUSE, retry_failed)
         if receipt := submit.rehearse() if dry_run else submit.store(sweep, key):
             return receipt
+
+
+def outline(text: str) -> tuple[str | None, dict[str, Outline]]:
+    """The file's `name`, and what each of its contexts names."""
+    wish = _read(text)
+    return wish.name, {name: recipes.outline(wish, it, BUILT_IN_NAMES) for name, it in wish.contexts.items()}
+
+
+def _read(text: str) -> Spec:
+    try:
+        return spec.read(text)
+    except Invalid as error:
+        raise invalid("text", str(error)) from None
+
+
+def _among(owner: User, files: Mapping[str, str], wants: Outline) -> Source:
+    try:
+        program = commands.program_for(owner, wants.example, files, needs=wants.needs)
+    except Refusal as refusal:
+        raise Invalid(str(refusal)) if "command" in refusal.fields else refusal from None
+    app = replace(program.apps[0], args=wants.command[len(wants.example) - len(program.apps[0].args) :])
+    return Source(app, program.code, program.code_root, inputs=program.inputs)
 
 
 def _named(owner: User, name: str) -> QuerySet[Sweep]:
@@ -309,5 +332,5 @@ def _code_files(owner: User, sha256: str | None) -> dict[str, CodeFile]:
                 if content and (file := changes.code_file(info.name, bool(info.mode & 0o100), content.read)):
                     files[info.name.removeprefix("./")] = file
     except tarfile.TarError:
-        raise invalid("source", "the code is not a tar archive") from None
+        raise invalid("sources", "the code is not a tar archive") from None
     return files

@@ -21,7 +21,7 @@ from controlplane.services.sweeps.tending import Seen, Tending
 
 log = logging.getLogger(__name__)
 
-# A sweep keeps as many trials queued as it has started in so long: enough to feed the slots, and too few to clog the queue.
+# A sweep keeps as many trials queued as it has started in so long: enough for the slots, too few to clog the queue.
 AHEAD_S, MOST_AHEAD = 0.25, 48
 RESULTS_S = 0.1  # how long ended trials may gather before their results are taken
 PRUNE_S = 0.25

@@ -8,7 +8,8 @@ import msgspec
 from django.db.models import F
 from django.utils import timezone
 
-from controlplane.core.sweeps import progress, recipes, walking
+from closeranks.wording import settings_text
+from controlplane.core.sweeps import progress, walking
 from controlplane.core.sweeps.progress import ENDED, MOST_METRICS, RESULTS, Recall, SweepState, TrialState
 from controlplane.core.sweeps.spec import Method
 from controlplane.core.sweeps.tpe import STARTUP_TRIALS
@@ -63,7 +64,7 @@ class Tending:
                 rows.write(sweep, state=SweepState.PAUSED, reason=verdict)
             else:
                 seen.queued = {it.job for it in flights if it.state is JobState.QUEUED and not it.started}
-                self._fill(min(ahead - len(seen.queued), self._room(flights)))
+                self._fill(min(ahead - len(seen.queued), self._room(flights)), flights)
         self._recall(flights, prune)
         if sweep.state == SweepState.RUNNING and now.is_complete:
             rows.write(sweep, state=SweepState.FINISHED, reason=now.summary(), ended_at=timezone.now())
@@ -132,6 +133,7 @@ class Tending:
             self._seen.touched.update(it.job for it in recalled)
 
     def _is_needless(self, trial: Trial) -> bool:
+        """Its context has reached the target, and the point has no other trial."""
         later = self._sweep.trials.filter(point=trial.point, repeat=1)
         return self._progress.tallies[trial.context].on_target and not later.exists()
 
@@ -143,7 +145,7 @@ class Tending:
             LOOKS_PER_STEP if spec.parallel is None else spec.parallel - sum(learns or not it.closing for it in flights)
         )
 
-    def _fill(self, wanted: int) -> None:
+    def _fill(self, wanted: int, flights: list[_Flight]) -> None:
         now = self._progress
         if wanted > 0 and now.count(TrialState.PENDING):
             pending = self._sweep.trials.filter(state=TrialState.PENDING, planned=True, repeat__lte=now.repeat)
@@ -160,8 +162,9 @@ class Tending:
             points = walking.new_points(self._spec, self._plan.seed, tallies, wanted, self._find)
             self._start_new(points)
             self._seen.unfinished |= len(points) < wanted
-        elif (now.repeat == 0 or not self._start_repeats(wanted)) and now.repeat + 1 < now.repeats:
-            if now.repeat or not any(it.on_target for it in now.tallies.values()) or not self._seen.queued:
+        elif now.repeat == 0 or not self._start_repeats(wanted):
+            dropping = any(it.trial.recall == Recall.DROPPED for it in flights)  # points that are to get no repeats
+            if now.repeat + 1 < now.repeats and not dropping:
                 now.repeat, now.after, self._seen.unfinished = now.repeat + 1, 0, True
         return None
 
@@ -207,7 +210,7 @@ class Tending:
         rows.insert(*trials)
 
     def _start_again(self, trials: list[Trial]) -> None:
-        """A job that the sweep has cancelled is resumed, and so keeps its checkpoint, unless its options have changed."""
+        """A job that the sweep has cancelled is resumed from its checkpoint, unless its options have changed."""
         earlier = Job.objects.in_bulk([it.job_id for it in trials if it.job_id])
         for trial in trials:
             self._move(trial, TrialState.RUNNING)
@@ -236,7 +239,9 @@ class Tending:
     def _job_for(self, trial: Trial) -> Job:
         sweep, recipe, params = self._sweep, self._plan.recipes[trial.context], trial.params
         shown = self._spec.contexts[trial.context].space.varying(params)
-        name = f"{sweep.name}: {recipes.label(trial.context, shown)}" + f" #{trial.repeat}" * (self._spec.repeats > 1)
+        name = f"{sweep.name}{trial.context and '/'}{trial.context}: {settings_text(shown)}" + f" #{trial.repeat}" * (
+            self._spec.repeats > 1
+        )
         return Job(
             owner_id=sweep.owner_id,
             sweep_id=sweep.id,
