@@ -1,44 +1,57 @@
 """Ends a forked rank without taking the template's modules apart, which copies most of their memory.
 
-All that the interpreter's own exit does for a program is to run the finalizers of its objects. So the program's modules
-are dropped, and if that leaves nothing with a finalizer, the process can go.
+All that the interpreter's own exit does for a program is to run the finalizers of its objects. Most have none to run.
 """
 
 from __future__ import annotations
 
 import gc
+import io
 import itertools
+import os
 import socket
 import sys
 import threading
-import weakref
+import types
 from importlib.machinery import ExtensionFileLoader
 
 from closeranks import linux, supervisor
 
+_DATABASES = ("_dbm", "_gdbm", "_sqlite3")  # their objects write as they are freed, with no finalizer to show for it
 
-def leave_early(preloaded: int) -> None:
-    """Returns where the ordinary exit is needed. The first `preloaded` of `sys.modules` are the template's."""
-    names = [*itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - preloaded)), "__main__"]
-    others = [it for it in threading.enumerate()[1:] if it.name != supervisor.LISTENER]
-    if others or "torch" in sys.modules or any(map(_is_foreign, names)):
-        return
-    try:
-        dropped = {name: weakref.ref(sys.modules[name]) for name in [*names, "__mp_main__"] if name in sys.modules}
-    except TypeError:  # not a module
-        return
-    for name in dropped:
-        del sys.modules[name]
-    gc.collect()
-    # The template's own objects are frozen, and so not listed.
-    if any(hasattr(kind, "__del__") and kind is not socket.socket for kind in set(map(type, gc.get_objects()))):
-        sys.modules.update({name: module for name, ref in dropped.items() if (module := ref()) is not None})
-        return
-    supervisor.flush_output()
-    linux.exit_as_c()
+
+class Leaving:
+    """Made in the rank, before its program runs."""
+
+    def __init__(self) -> None:
+        self._pid, self._preloaded = os.getpid(), len(sys.modules)
+
+    def leave_early(self) -> None:
+        """Returns where the ordinary exit is needed."""
+        names = list(itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - self._preloaded)))
+        others = [it for it in threading.enumerate()[1:] if it.name != supervisor.LISTENER]
+        if os.getpid() != self._pid or others or "torch" in sys.modules or any(map(_is_foreign, names)):
+            return
+        objects = gc.get_objects()  # without the template's own, which are frozen
+        kinds = set(map(type, objects))
+        if Leaving not in kinds:  # the program has frozen its own too
+            return
+        finalized = {kind for kind in kinds if hasattr(kind, "__del__")} - {socket.socket}
+        if all(map(_is_done, [it for it in objects if type(it) in finalized])):
+            supervisor.flush_output()
+            linux.exit_as_c()
 
 
 def _is_foreign(name: str) -> bool:
     """Compiled code may have something to do at exit that Python does not see."""
     loader = getattr(sys.modules.get(name), "__dict__", {}).get("__loader__")
-    return isinstance(loader, ExtensionFileLoader) and name not in sys.stdlib_module_names
+    return name in _DATABASES or (isinstance(loader, ExtensionFileLoader) and name not in sys.stdlib_module_names)
+
+
+def _is_done(it: object) -> bool:
+    if isinstance(it, types.GeneratorType):
+        return it.gi_frame is None
+    try:
+        return type(it).__module__ == "_io" and isinstance(it, io.IOBase) and it.closed
+    except ValueError:  # it was detached
+        return False

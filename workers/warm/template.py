@@ -15,7 +15,7 @@ from closeranks import imports, linux
 from closeranks.messages.job import AppKind
 
 from . import launcher, pytorch
-from .leaving import leave_early
+from .leaving import Leaving
 from .preloading import Preloader, Unsafe
 from .request import Request, Started
 from .thaw import Preloaded
@@ -50,10 +50,9 @@ def main() -> None:
             os.close(lesson_fd)
         launcher.start_cold(request, stack_fd)
     preloaded.thaw(request, lesson_fds, lambda: launcher.start_cold(request, stack_fd))
-    pid, module_count = os.getpid(), len(sys.modules)
+    leaving = Leaving()
     launcher.run(request, stack_fd)
-    if os.getpid() == pid:
-        leave_early(module_count)
+    leaving.leave_early()
 
 
 def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[Request, bool, list[int]]:
