@@ -61,6 +61,7 @@ class Rotator:
         if api.session().gang.member.record.setup_end >= 0:
             raise Error("a program has one Rotator, which takes the place of load_checkpoint() and checkpoint()")
         self._table: Array = api.broadcast(draw_table(self._ranks, epochs, seed) if self._rank == 0 else None)
+        self._steps = len(self._table) * self._ranks
         self._arriving: list[Flight[Any] | None] = [None] * SLICES_PER_BLOCK
         self._last_row: tuple[int, Row] | None = None
         self._has_run = False
@@ -72,11 +73,11 @@ class Rotator:
         if self.fresh:
             if self._rank == 0:
                 self._report_table()
-            self._steps_done = self._steps_per_checkpoint = 0
+            self._steps_done = self._steps_at_copy = self._steps_per_copy = 0
             self._numbers = [SLICES_PER_BLOCK * self._rank + half for half in range(SLICES_PER_BLOCK)]
             self._slices = [new_slice(number) for number in self._numbers]
         elif type(shared) is dict and shared.get("rotation") == FORMAT:
-            self._steps_done, self._steps_per_checkpoint = shared["steps_done"], shared["steps_per_checkpoint"]
+            self._steps_done, self._steps_at_copy, self._steps_per_copy = shared["steps"]
             self.state, self.local = shared["state"], own["local"]
             self._numbers, self._slices = list(own["slices"]), list(own["slices"].values())
         else:
@@ -88,24 +89,13 @@ class Rotator:
             raise Error("a Rotator runs once: give it all the epochs, and tell them apart by visit.epoch")
         self._has_run = True
         if self.fresh:
-            self._choose_checkpoint_interval()
-        began = time.perf_counter()
-        while self._steps_done < len(self._table) * self._ranks:
-            epoch, step = divmod(self._steps_done, self._ranks)
-            block = self._row(epoch).block(self._rank, step)
-            compute_s = sum(self._visit(epoch, step, half, train) for half in range(SLICES_PER_BLOCK))
-            self._steps_done += 1
-            ends_epoch = step == self._ranks - 1
-            if ends_epoch:
-                self._choose_checkpoint_interval()
-            # Before the checkpoint, since a replacement would not come back to report it.
-            wait_s = time.perf_counter() - began - compute_s
-            api.session().report("step", [epoch, step, block, round(compute_s, 6), round(wait_s, 6)])
-            if ends_epoch:
-                yield epoch
-            began = time.perf_counter()
-            if ends_epoch or (step + 1) % self._steps_per_checkpoint == 0:
-                self._checkpoint()
+            self._choose_copy_interval()
+        try:
+            yield from self._epochs(train)
+        except GeneratorExit:  # a `break`
+            self._keep_as_last()
+            raise
+        self._keep_as_last()
 
     def held(self) -> dict[int, Any]:
         """The two slices that are on this rank, by number."""
@@ -119,6 +109,24 @@ class Rotator:
     def collect_local(self, root: int = 0) -> Iterator[tuple[int, Any]]:
         """As `collect`, for each rank's number and `local`."""
         return self._one_by_one(self.local, root)
+
+    def _epochs(self, train: Callable[[Visit], object]) -> Iterator[int]:
+        began = time.perf_counter()
+        while self._steps_done < self._steps:
+            epoch, step = divmod(self._steps_done, self._ranks)
+            block = self._row(epoch).block(self._rank, step)
+            compute_s = sum(self._visit(epoch, step, half, train) for half in range(SLICES_PER_BLOCK))
+            self._steps_done += 1
+            ends_epoch = step == self._ranks - 1
+            if ends_epoch:
+                self._choose_copy_interval()
+            # Before the checkpoint, since a replacement would not come back to report it.
+            wait_s = time.perf_counter() - began - compute_s
+            api.session().report("step", [epoch, step, block, round(compute_s, 6), round(wait_s, 6)])
+            if ends_epoch:
+                yield epoch
+            began = time.perf_counter()
+            self._checkpoint_if_due(ends_epoch)
 
     def _one_by_one(self, own: object, root: int) -> Iterator[tuple[int, Any]]:
         if not 0 <= root < self._ranks:
@@ -159,21 +167,32 @@ class Rotator:
             self._last_row = epoch, Row(self._table[epoch].tolist())
         return self._last_row[1]
 
-    def _choose_checkpoint_interval(self) -> None:
+    def _choose_copy_interval(self) -> None:
+        """Blocks may grow, so this is done again at each epoch's end. It is also where ranks wait for the slowest."""
         record = api.session().gang.member.record
         sizes = np.array([pack(self.held())[0], pack((self.state, self.local))[0], record.setup_size])
         block_size, state_size, setup_size = api.allreduce(sizes, op="max").tolist()
         kept_size = min(max(KEPT_BLOCKS * block_size, KEPT_SIZE, state_size), (record.budget - setup_size) // 2)
-        self._steps_per_checkpoint = max(1, kept_size // block_size)
+        self._steps_per_copy = max(1, kept_size // block_size)
 
-    def _checkpoint(self) -> None:
+    def _checkpoint_if_due(self, ends_epoch: bool) -> None:
         if api.version() != self._version:
             raise Error("the Rotator makes the checkpoints: put what must be kept in its `state` and `local`")
-        position = {"steps_done": self._steps_done, "steps_per_checkpoint": self._steps_per_checkpoint}
-        api.checkpoint(
-            {"rotation": FORMAT, **position, "state": self.state}, {"slices": self.held(), "local": self.local}
-        )
-        self._version += 1
+        must_copy = self._ranks > 1 and self._steps_done - self._steps_at_copy >= self._steps_per_copy
+        if must_copy:
+            self._steps_at_copy = self._steps_done
+        # None after the last epoch: a replacement that skipped it would lack the variables that the loop leaves.
+        if (must_copy or ends_epoch) and self._steps_done < self._steps:
+            api.checkpoint(*self._capture(), lazy=not must_copy)
+            self._version += 1
+
+    def _keep_as_last(self) -> None:
+        self._steps_done = self._steps
+        api.session().checkpoints.keep_as_last(self._capture)
+
+    def _capture(self) -> tuple[object, object]:
+        steps = [self._steps_done, self._steps_at_copy, self._steps_per_copy]
+        return {"rotation": FORMAT, "steps": steps, "state": self.state}, {"slices": self.held(), "local": self.local}
 
     def _report_table(self) -> None:
         epochs, width = self._table.shape

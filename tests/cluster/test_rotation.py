@@ -58,14 +58,20 @@ def test_slices_follow_the_stored_table(cluster, clean, ranks):
         assert visits[rank] == [[epoch, step, 2 * block + half] for epoch, step, block in own for half in (0, 1)]
 
 
-# With five ranks, versions 1, 2, 4, 5, 7 and 8 begin in mid-epoch. A version has 5 calls, 6 at first and 11 at last.
+# How many calls each version has, in three epochs. With three ranks, versions 1, 3 and 5 begin in mid-epoch.
+CALLS = {2: [8, 7, 10], 3: [6, 5, 3, 7, 5, 10]}
 DEATHS = {
-    "at each call of a version in mid-epoch": (5, [(rank, 1, rank, 0) for rank in range(5)][:2] + [(2, 4, 2, 0)]),
-    "late in a version, and entering its checkpoint": (5, [(3, 1, 3, 0), (4, 4, 4, 0), (0, 7, 4, 0)]),
-    "around the end of an epoch": (5, [(rank, 2 + 3 * (rank % 3), rank, 0) for rank in range(5)]),
-    "in the setup, and again in the replay": (3, [(0, 0, 0, 0), (1, 0, 2, 0), (2, 3, 3, 0), (2, 3, 1, 1)]),
+    f"at every call, on {ranks} ranks": (
+        ranks,
+        [
+            (nth % ranks, version, call, nth // ranks)
+            for nth, (version, call) in enumerate((v, c) for v, count in enumerate(counts) for c in range(count))
+        ],
+    )
+    for ranks, counts in CALLS.items()
+} | {
+    "again in its own replay": (5, [(2, 4, 3, 0), (2, 4, 1, 1), (2, 0, 0, 2)]),
     "two at once": (4, [(1, 3, 2, 0), (2, 3, 2, 0)]),
-    "while the model is collected": (2, [(0, EPOCHS, 1, 0), (1, EPOCHS, 3, 0)]),
 }
 
 
@@ -90,7 +96,7 @@ def test_random_sigkills_change_no_byte(cluster, clean):
 def test_the_gang_restarts_in_mid_epoch_from_a_stored_checkpoint(cluster, clean, tmp_path):
     gated = ROTATING.read_text().replace(
         "    cr.log(visited",
-        "    while (visit.epoch, visit.step) == (1, 3) and not os.path.exists(os.environ['GATE']):\n"
+        "    while (visit.epoch, visit.step) == (1, 2) and not os.path.exists(os.environ['GATE']):\n"
         "        time.sleep(0.01)\n    cr.log(visited",
     )
     script = write_script(tmp_path, "import os\n" + gated)
@@ -103,7 +109,7 @@ def test_the_gang_restarts_in_mid_epoch_from_a_stored_checkpoint(cluster, clean,
     assert cluster.job(id)["generation"] == 1
     assert_same_as(cluster, id, clean(5))
     redone = {(it["epoch"], it["step"]) for it in cluster.api.each(f"jobs/{id}/rotation/steps") if it["attempt"]}
-    assert min(redone) >= (1, 2)
+    assert min(redone) >= (1, 1)
 
 
 def test_a_world_of_one_restarts(cluster, clean):
@@ -131,9 +137,10 @@ def test_a_program_may_stop_early(cluster, tmp_path):
         for number, data in sorted(rotator.collect(root=2)):
             print(number, data[0], sorted(data[1:]))
     """
-    job = cluster.run("-n", 3, *drills((2, 1, 4, 0)), write_script(tmp_path, source))
+    job = cluster.run("-n", 3, *drills((2, 1, 8, 0)), write_script(tmp_path, source))
     assert cluster.logs(job["id"], "--rank", 2).splitlines() == [f"{n} {n} [0, 0, 1, 1, 2, 2]" for n in range(6)]
     assert latest(job)[2]["number"] == 1
+    assert cluster.api.get("checkpoints", job=job["id"])[0]["version"] == 2
     far = cluster.api.get(f"jobs/{job['id']}/rotation", epoch=77_777)
     assert (far["epochs"], far["latest"], far["steps"][0]["at"]) == (10**5, 1, None)
     assert far["homes"] + far["shifts"][1:] == draw_table(3, 77_778, seed=0)[-1].tolist()

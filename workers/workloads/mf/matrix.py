@@ -60,7 +60,7 @@ def _side(columns: Sequence[tables.Coded], hands: int) -> tuple[Side, list[Integ
     counts = np.zeros((2, len(ids)), np.int64)
     for at, where in enumerate(places):
         rank, file = divmod(at, len(columns))
-        np.add.at(counts[file], where, tallies[rank][file][1])
+        counts[file, where] += tallies[rank][file][1]
     dealt = deal(counts[0], hands)
     own = places[cr.rank() * len(columns) :][: len(columns)]
     return Side(ids, counts[0], dealt, int(counts[1, counts[0] == 0].sum())), [dealt.seats[where] for where in own]

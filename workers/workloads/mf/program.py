@@ -77,8 +77,8 @@ def _train(matrix: Matrix, totals: list[int], options: Namespace) -> cr.Rotator:
     def fit(visit: cr.Visit) -> None:
         for file, part in enumerate(matrix.parts):
             if file == 0 and visit.epoch < epochs:
-                rates = sgd.rates(options.rate * (1 - visit.epoch / epochs), options.regularization)
-                squares[file] += sgd.train(part[visit.slice], users, visit.data, rates)
+                rate = options.rate * (1 - visit.epoch / epochs)
+                squares[file] += sgd.train(part[visit.slice], users, visit.data, rate, options.regularization)
             else:
                 squares[file] += sgd.score(part[visit.slice], users, visit.data)
 

@@ -4,11 +4,13 @@ A user's row is `bias, 1, factors...` and an item's `1, bias, factors...`, padde
 their dot product is the whole prediction.
 """
 
+import functools
 from typing import Any
 
 import numba
 import numpy as np
 
+from closeranks.results import aligned
 from workers.workloads.compiled import helper, kernel
 from workers.workloads.mf.lanes import LANES, load, prefetch, spread, store, times, times_plus, total
 
@@ -21,7 +23,6 @@ USER_BIAS, ITEM_BIAS, FIRST_FACTOR = 0, 1, 2
 START_NORM = 0.15  # of a new row's factors, whatever their number
 BIAS_PACE = 0.3  # of the factors' rate: they must grow from almost nothing, while a bias that fast is only noisier
 _AHEAD = 8  # ratings; their rows are fetched while the present one is trained
-_LINE_SIZE = 4 * LANES
 
 
 def width(factors: int) -> int:
@@ -30,7 +31,7 @@ def width(factors: int) -> int:
 
 def first_rows(count: int, factors: int, bias: int, random: np.random.Generator) -> Rows:
     """One row more than `count`. It stays blank, and stands for whoever only the test ratings know."""
-    rows = aligned(count + 1, width(factors))
+    rows: Rows = aligned(4 * (count + 1) * width(factors)).view(np.float32).reshape(count + 1, -1)
     random.random(dtype=np.float32, out=rows)
     rows -= 0.5
     rows *= START_NORM * (12 / max(1, factors)) ** 0.5
@@ -39,12 +40,8 @@ def first_rows(count: int, factors: int, bias: int, random: np.random.Generator)
     return rows
 
 
-def aligned(count: int, width: int) -> Rows:
-    memory = np.empty(4 * count * width + _LINE_SIZE, np.uint8)
-    return np.ndarray((count, width), np.float32, memory, -memory.ctypes.data % _LINE_SIZE)
-
-
-def rates(rate: float, regularization: float) -> Rows:
+@functools.lru_cache(2)
+def _rates(rate: float, regularization: float) -> Rows:
     """By lane, what an update keeps of a row and how far it moves it.
 
     These are for a user's first vector, an item's first vector, and all others: the 1 in a row must stay as it is.
@@ -55,49 +52,63 @@ def rates(rate: float, regularization: float) -> Rows:
     return np.stack([1 - moves * regularization, moves], axis=1).astype(np.float32)
 
 
-@helper(inline="always")
-def _predict(users: Rows, user: int, items: Rows, item: int) -> Any:
-    sums = times(load(users, user), load(items, item))
-    for lane in range(LANES, users.shape[1], LANES):
-        sums = times_plus(load(users, user + lane), load(items, item + lane), sums)
-    return total(sums)
+@helper(forceinline=True)
+def _error(ratings: Ratings, at: int, users: Rows, items: Rows, width: int) -> Any:
+    rating, coming = ratings[np.uint64(at)], ratings[np.uint64(min(at + _AHEAD, len(ratings) - 1))]
+    sums = spread(np.float32(0))
+    for lane in range(0, width, LANES):
+        sums = times_plus(load(users, rating["user"] * width + lane), load(items, rating["item"] * width + lane), sums)
+        prefetch(users, coming["user"] * width + lane)
+        prefetch(items, coming["item"] * width + lane)
+    return rating["value"] - total(sums)
 
 
-@kernel((RATINGS_TYPE, _ROWS_TYPE, _ROWS_TYPE, numba.float32[:, :, ::1]))
-def train(ratings: Ratings, users: Rows, items: Rows, rates: Rows) -> float:
-    """One update for each rating, in order. Returns the sum of the squared errors, each from just before its update."""
-    width, squares = users.shape[1], 0.0
+@helper(forceinline=True)
+def _go_through(ratings: Ratings, users: Rows, items: Rows, rates: Rows, learn: bool, width: int) -> float:
     user_keeps, user_moves = load(rates, 0), load(rates, LANES)
     item_keeps, item_moves = load(rates, 2 * LANES), load(rates, 3 * LANES)
     keeps, moves = load(rates, 4 * LANES), load(rates, 5 * LANES)
+    squares = 0.0
     for at in range(len(ratings)):
-        rating, coming = ratings[at], ratings[min(at + _AHEAD, len(ratings) - 1)]
-        user, item = rating["user"] * width, rating["item"] * width
-        next_user, next_item = coming["user"] * width, coming["item"] * width
-        error = rating["value"] - _predict(users, user, items, item)
+        user, item = ratings[at]["user"] * width, ratings[at]["item"] * width
+        error = _error(ratings, at, users, items, width)
         squares += error * error
+        if not learn:
+            continue
         errors = spread(error)
         p, q = load(users, user), load(items, item)
         store(users, user, times_plus(times(errors, user_moves), q, times(user_keeps, p)))
         store(items, item, times_plus(times(errors, item_moves), p, times(item_keeps, q)))
-        prefetch(users, next_user)
-        prefetch(items, next_item)
         steps = times(errors, moves)
         for lane in range(LANES, width, LANES):
             p, q = load(users, user + lane), load(items, item + lane)
             store(users, user + lane, times_plus(steps, q, times(keeps, p)))
             store(items, item + lane, times_plus(steps, p, times(keeps, q)))
-            prefetch(users, next_user + lane)
-            prefetch(items, next_item + lane)
     return squares
 
 
-@kernel((RATINGS_TYPE, _ROWS_TYPE, _ROWS_TYPE))
+@kernel((RATINGS_TYPE, _ROWS_TYPE, _ROWS_TYPE, numba.float32[:, :, ::1], numba.boolean))
+def _go_through_any(ratings: Ratings, users: Rows, items: Rows, rates: Rows, learn: bool) -> float:
+    width = users.shape[1]
+    # The widths of the usual numbers of factors, as constants, so that each gets a copy with its loops unrolled.
+    if width == 32:
+        return _go_through(ratings, users, items, rates, learn, 32)
+    if width == 48:
+        return _go_through(ratings, users, items, rates, learn, 48)
+    if width == 64:
+        return _go_through(ratings, users, items, rates, learn, 64)
+    if width == 80:
+        return _go_through(ratings, users, items, rates, learn, 80)
+    if width == 112:
+        return _go_through(ratings, users, items, rates, learn, 112)
+    return _go_through(ratings, users, items, rates, learn, width)
+
+
+def train(ratings: Ratings, users: Rows, items: Rows, rate: float, regularization: float) -> float:
+    """One update for each rating, in order. Returns the sum of the squared errors, each from just before its update."""
+    return _go_through_any(ratings, users, items, _rates(rate, regularization), True)
+
+
 def score(ratings: Ratings, users: Rows, items: Rows) -> float:
     """The sum of the squared errors."""
-    width, squares = users.shape[1], 0.0
-    for rating in ratings:
-        squares += (
-            np.float64(rating["value"] - _predict(users, rating["user"] * width, items, rating["item"] * width)) ** 2
-        )
-    return squares
+    return _go_through_any(ratings, users, items, _rates(0, 0), False)
