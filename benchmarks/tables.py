@@ -1,14 +1,16 @@
 """Reading a table, beside the libraries that a script would use: `python -m benchmarks.tables [speed|ranks|memory]`.
 
 speed   One rank reads a whole file into float64 rows (or coded ratings), and so do pandas and PyArrow, all on one
-        thread, in one process with the imports done and the file in the page cache. The best of three counts.
-ranks   The slower of two ranks, which read at the same time, beside one rank that reads alone.
+        core, in one process with the imports done and the file in the page cache. The best of three counts.
+ranks   The slower of two ranks, which read at the same time on a core each, beside one rank on one core.
 memory  How far the peak resident size of a fresh process rises while it reads a quarter of a table, beside the bytes
         of that share, for a table and for one ten times as long.
 """
 
+import contextlib
 import gzip
 import multiprocessing
+import os
 import re
 import sys
 import time
@@ -25,6 +27,7 @@ from workers.workloads.tables import read_ratings, read_share
 
 VALUES = 6_000_000
 WIDTHS = (2, 32, 768)
+CORES = sorted(os.sched_getaffinity(0))
 
 
 def save(path, values, width, delimiter=","):
@@ -83,6 +86,13 @@ def cases(folder):
         yield f"ratings, ids of {kind}", save_ratings(folder / "ratings.csv", VALUES // 3, prefix), read_ratings, peers
 
 
+def keep_to(core):
+    """pandas and Arrow start threads of their own."""
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), [core])
+
+
 def best_s(read, *arguments):
     def once():
         start = time.perf_counter()
@@ -93,7 +103,6 @@ def best_s(read, *arguments):
 
 
 def speed(score, folder):
-    pa.set_cpu_count(1)
     for name, path, read, peers in cases(folder):
         ours_s, peers_s = best_s(read, path), {peer: best_s(it, path) for peer, it in peers.items()}
         ratios = ", ".join(f"{peer_s / ours_s:.2f}x {peer}" for peer, peer_s in peers_s.items())
@@ -111,6 +120,7 @@ def _read_as_one_of_two(read, path, rank, peer):
         read(path, rank, 2, gather=gather)
         return max(gather(time.perf_counter() - start))
 
+    keep_to(CORES[rank % len(CORES)])
     return min(once() for _ in range(3))
 
 
@@ -148,6 +158,8 @@ def memory(score, folder):
 
 def main():
     score, parts = Score(), {part.__name__: part for part in (speed, ranks, memory)}
+    keep_to(CORES[0])
+    pa.set_cpu_count(1)
     with scratch() as folder:
         for name in sys.argv[1:] or parts:
             parts[name](score, folder)

@@ -73,11 +73,17 @@ def refuse_open_quote(line: int, text: str, delimiter: str) -> None:
         )
 
 
+def refuse_matrix_market(title: str, first: Row) -> None:
+    """Its first line of numbers is the size of the matrix, which would read as a rating."""
+    if title.startswith("%%MatrixMarket"):
+        raise TableError(f"line {first.line} is the size of a matrix, not a row", f"pass --skip {first.line}")
+
+
 def refuse_row_numbers(header: Row, rows: Sequence[Row], used: Sequence[int], choice: Choice) -> None:
     """pandas and R save row numbers as a first column with no name, and keep them when rows are dropped or shuffled."""
     firsts = [row.cells[0] for row in rows]
     if header.cells[0]:
-        counts_up = len(rows) > 2 and firsts == [str(n + 1) for n in range(len(rows))]
+        counts_up = len(rows) > 2 and any(firsts == [str(start + n) for n in range(len(rows))] for start in (0, 1))
         numbered = header.filled == len(used) - 1 > 1 and counts_up
     else:
         numbered = all(map(_WHOLE.fullmatch, firsts)) and len(set(firsts)) > len(firsts) / 2

@@ -69,6 +69,7 @@ def find_layout(head: Sequence[Line], hints: Hints, id_columns: int) -> Layout:
     if hints.columns is None and header and header.filled > 1:
         doubts.refuse_row_numbers(header, regular, used, choice)
     if detect:
+        doubts.refuse_matrix_market(head[0].text, rows[0])
         titles = [line for line in above if not line.text.startswith("# ")]
         for line in titles:
             doubts.refuse_open_quote(line.number, line.text, delimiter)

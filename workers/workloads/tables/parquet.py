@@ -137,7 +137,7 @@ def _open(path: Path) -> pq.ParquetFile:
     if is_gzipped(path):
         raise TableError("is Parquet inside gzip, which cannot be read in parts: unpack it with gunzip")
     # With a buffer, a column is read page by page. Without, a whole row group would be in memory.
-    return pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+    return pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
 
 
 def _data_columns(schema: pa.Schema) -> list[int]:
