@@ -83,6 +83,25 @@ def test_copies_of_one_row_are_not_split_over_a_rounding_error():
 
 
 def test_condensing_follows_the_weights_and_not_the_number_of_candidates():
-    candidates = Screen(np.array([[0.0], [10.0], [20.0], [21.0], [22.0], [30.0]]))
+    candidates = Screen(np.array([[0.0], [10.0], [20.0], [21.0], [22.0], [30.0]]), may_be_coarse=False)
     _, start = condense(candidates, np.array([1e6, 1e6, 1, 1, 1, 1]), 2, np.random.default_rng(0))
     assert np.sort(start.ravel()) == pytest.approx([0, 10], abs=1e-3)
+
+
+@pytest.mark.parametrize(("apart", "stays_coarse"), [(0, True), (30, False)])
+def test_wide_rows_are_screened_in_int16_unless_that_leaves_too_many_in_doubt(apart, stays_coarse):
+    rows = np.random.default_rng(0).normal(size=(1000, 64)) + np.tile([[-apart], [apart]], (500, 1))
+    screen = Screen(rows)
+    screen.nearest(rows[:40], screen.everything)
+    assert screen.coarse == stays_coarse
+
+
+@pytest.mark.parametrize("width", [3, 24, 201])
+def test_rows_a_hair_from_the_border_between_two_centroids_fall_on_their_own_side(width):
+    generator = np.random.default_rng(0)
+    centroids, rows = generator.normal(size=(2, width)), generator.normal(size=(4000, width))
+    across = (centroids[1] - centroids[0]) / np.linalg.norm(centroids[1] - centroids[0])
+    hairs = generator.choice([-1, 1], len(rows)) * 10 ** generator.uniform(-11, -3, len(rows))
+    rows += np.outer(hairs - (rows - centroids.mean(axis=0)) @ across, across)
+    screen = Screen(rows)
+    assert np.array_equal(screen.nearest(centroids, screen.everything).labels, hairs > 0)

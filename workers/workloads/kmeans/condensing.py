@@ -6,18 +6,18 @@ from numpy.random import Generator
 from workers.workloads.compiled import kernel
 from workers.workloads.kmeans.lloyd import Metric, next_centroids
 from workers.workloads.kmeans.search import TABLE, Labels, Places, Screen, Singles, cost, costs, workspace
-from workers.workloads.kmeans.vectors import LANES, TILE_ROWS, score_tile
+from workers.workloads.kmeans.vectors import LANES, MOST_TILE_ROWS, TILE_ROWS, add_capped, score_tile
 from workers.workloads.tables import Floats
 
 _POLISH_ITERATIONS = 10
 
 
 def condense(points: Screen, weights: Floats, k: int, generator: Generator) -> tuple[float, Floats]:
-    """The weighted inertia that it reached, and the centroids."""
+    """The weighted inertia that it reached, and the centroids. The points' screen must not be coarse."""
     chosen, width = np.empty(k, np.int64), points.rows.shape[1]
     chosen[0] = generator.choice(len(weights), p=weights / weights.sum())
-    screen = points.singles, points.norms, points.scale**2, points.everything
-    _choose_greedily(points.rows, weights, *screen, generator.random((k, LANES)), *workspace(LANES, width), chosen)
+    screen = points.cells, points.norms, points.scale**2, float(points.error), points.everything
+    _choose_greedily(points.rows, weights, *screen, generator.random((k, LANES)), workspace(LANES, width)[0], chosen)
     centroids = points.rows[chosen]
     for _ in range(_POLISH_ITERATIONS):
         labels, tally = points.nearest(centroids, points.everything).labels, np.zeros((k, width + 1))
@@ -28,42 +28,44 @@ def condense(points: Screen, weights: Floats, k: int, generator: Generator) -> t
     return float(weights @ costs(points.rows, centroids, labels)), centroids
 
 
-@kernel(f"void({TABLE}, f8[::1], f4[:, ::1], f4[::1], f8, i8[::1], f8[:, ::1], f4[:, :, ::1], f4[:, ::1], i8[::1])")
+@kernel(f"void({TABLE}, f8[::1], f4[:, ::1], f4[::1], f8, f8, i8[::1], f8[:, ::1], f4[:, :, ::1], i8[::1])")
 def _choose_greedily(
     points: Floats,
     weights: Floats,
-    singles: Singles,
+    cells: Singles,
     norms: Singles,
     unit: float,
+    error: float,
     everything: Places,
     uniforms: Floats,
     panels: Singles,
-    scores: Singles,
     chosen: Places,
 ) -> None:
     """Each next centroid is the best of a vector's worth of points, drawn in proportion to their cost."""
     count, width = points.shape
-    distances, running = np.empty(count), np.empty(count)
-    tried, left = np.empty(LANES, np.int64), np.empty(LANES)
+    distances, running, rough = np.empty(count), np.empty(count), np.empty((count + MOST_TILE_ROWS, LANES), np.float32)
+    tried, left, winner = np.empty(LANES, np.int64), np.empty(LANES, np.float32), 0
     for step in range(1, len(chosen)):
         # Scores only rank the tries. What is kept must be exact, or a chosen point could be drawn again.
-        total = 0.0
+        total, last = 0.0, chosen[step - 1]
         for i in range(count):
-            distance = cost(points, i, points, chosen[step - 1], False)
-            distances[i] = distance if step == 1 else min(distance, distances[i])
+            if step == 1:
+                distances[i] = cost(points, i, points, last, False)
+            elif norms[i] + rough[i, winner] - error * (norms[i] + norms[last]) < distances[i] * unit:
+                distances[i] = min(cost(points, i, points, last, False), distances[i])
             running[i] = total = total + weights[i] * distances[i]
         for lane in range(LANES):
             tried[lane] = point = np.searchsorted(running[:-1], uniforms[step, lane] * total, side="right")
             for j in range(width):
-                panels[0, j, lane] = -2 * singles[point, j]
-            panels[0, width, lane], left[lane] = norms[point], 0
+                panels[0, j, lane] = -2 * cells[point, j]
+            panels[0, width, lane] = norms[point]
         for start in range(0, count, TILE_ROWS):
-            score_tile(singles, everything, start, panels, scores)
-            for r in range(min(TILE_ROWS, count - start)):
-                weight, norm, now = weights[start + r], norms[start + r], distances[start + r] * unit
-                for lane in range(len(left)):
-                    left[lane] += weight * min(now, max(norm + scores[r, lane], 0.0))
-        chosen[step] = tried[left.argmin()]
+            score_tile(cells, everything, start, panels, rough[start:])
+        left[:] = 0
+        for i in range(count):
+            add_capped(rough[i], norms[i], distances[i] * unit, weights[i], left)
+        winner = int(left.argmin())
+        chosen[step] = tried[winner]
 
 
 @kernel(f"void({TABLE}, f8[::1], u4[::1], f8[:, ::1])", _nrt=False)

@@ -59,7 +59,7 @@ def _iterate(rows: Floats, members: Membership, state: State, metric: Metric, to
     # By dot products, a centroid need not win even the row that it stands on, so moving it there might never end.
     if empty and metric is not Metric.DOT:
         own = strays(rows, members.labels, costs(rows, state.centroids, members.labels), empty)
-        fill_empty(tally, [Stray(*stray) for part in cr.allgather(list(map(tuple, own))) for stray in part])
+        fill_empty(tally, [Stray._make(stray) for part in cr.allgather(list(map(tuple, own))) for stray in part])
     centroids = next_centroids(tally, state.centroids, metric)
     cr.log(inertia=tallied_inertia(tally, centroids, metric, state.mean, state.spread))
     shift = float(squared_norms(centroids - state.centroids).sum())

@@ -9,10 +9,12 @@ import math
 import numpy as np
 
 from workers.workloads.compiled import kernel
-from workers.workloads.kmeans.search import TABLE, Labels, Places, Screen, Singles
+from workers.workloads.kmeans.search import TABLE, Labels, Places, Screen, Singles, aligned
+from workers.workloads.kmeans.vectors import DOUBLE_LANES, move_limbs, prefetch
 from workers.workloads.tables import Floats
 
 _MOST_LIMBS = 10
+_ROWS_AHEAD = 8
 # Moves are overstated, and leads understated, by more than their rounding.
 _MOVE_MARGIN = 1 + 1e-6
 _SUM_MARGIN = 1e-14
@@ -31,7 +33,8 @@ class Membership:
         self._lost, self._due_at = np.zeros(k + 1), np.zeros(count)
         self._due = np.empty(count, np.int64)
         self._grids = _grids(screen.smallest, screen.largest, count)
-        self._limbs, self._counts = np.zeros((k + 1, len(self._grids), width)), np.zeros(k + 1)
+        self._limbs = aligned((k + 1, -(-width // DOUBLE_LANES), len(self._grids), DOUBLE_LANES), np.float64)
+        self._counts = np.zeros(k + 1)
 
     def follow(self, centroids: Floats) -> None:
         """Give each row to its nearest centroid."""
@@ -45,12 +48,13 @@ class Membership:
         self._centroids = centroids
         labels, _, leads = screen.nearest(centroids, due, self._by_dot)
         moved = _relabel(due, labels, leads, self._lost, self.labels, self._due_at, self._due)
-        rest = np.empty(screen.rows.shape[1])
-        _transfer(screen.rows, self._due[:moved], labels, self.labels, self._grids, rest, self._limbs, self._counts)
+        _transfer(screen.rows, self._due[:moved], labels, self.labels, self._grids, self._limbs, self._counts)
 
     def tally(self) -> Floats:
         """A line for each cluster: the sum of its rows, then their number."""
-        return np.column_stack([self._limbs[:-1].sum(axis=1), self._counts[:-1]])
+        tally = np.empty((len(self._counts) - 1, self._screen.rows.shape[1] + 1))
+        _join_limbs(self._limbs, self._counts, tally)
+        return tally
 
 
 def _grids(smallest: float, largest: float, count: int) -> Floats:
@@ -106,28 +110,25 @@ def _relabel(
     return count
 
 
-@kernel(f"void({TABLE}, i8[::1], u4[::1], u4[::1], f8[::1], f8[::1], f8[:, :, ::1], f8[::1])", _nrt=False)
+@kernel(f"void({TABLE}, i8[::1], u4[::1], u4[::1], f8[::1], f8[:, :, :, ::1], f8[::1])", _nrt=False)
 def _transfer(
-    rows: Floats,
-    moved: Places,
-    former: Labels,
-    labels: Labels,
-    grids: Floats,
-    rest: Floats,
-    limbs: Floats,
-    counts: Floats,
+    rows: Floats, moved: Places, former: Labels, labels: Labels, grids: Floats, limbs: Floats, counts: Floats
 ) -> None:
     for place in range(len(moved)):
+        prefetch(rows[moved[min(place + _ROWS_AHEAD, len(moved) - 1)]])
         i = np.uint64(moved[place])
         old, new = former[place], labels[i]
         counts[old] -= 1
         counts[new] += 1
-        for j in range(len(rest)):
-            rest[j] = rows[i, j]
-        for limb in range(len(grids)):
-            grid = grids[limb]
-            for j in range(len(rest)):
-                part = (rest[j] + grid) - grid
-                rest[j] -= part
-                limbs[old, limb, j] -= part
-                limbs[new, limb, j] += part
+        move_limbs(rows[i], grids, limbs[old], limbs[new])
+
+
+@kernel("void(f8[:, :, :, ::1], f8[::1], f8[:, ::1])", _nrt=False)
+def _join_limbs(limbs: Floats, counts: Floats, tally: Floats) -> None:
+    for c in range(len(tally)):
+        for j in range(tally.shape[1] - 1):
+            total = 0.0
+            for limb in range(limbs.shape[2]):
+                total += limbs[c, j // DOUBLE_LANES, limb, j % DOUBLE_LANES]
+            tally[c, j] = total
+        tally[c, -1] = counts[c]

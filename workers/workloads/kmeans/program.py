@@ -64,8 +64,8 @@ def _load_centroids(path: Path, k: int, width: int, metric: Metric) -> Floats:
 def _prepared(source: str, rows: Floats, metric: Metric, first_row: int = 0) -> Floats:
     """In the layout that the kernels take, and for cosines of length one."""
     if metric is not Metric.COSINE:
-        return np.require(rows, requirements="CA")
-    rows = np.require(rows, requirements="CAW")
+        return np.require(rows, requirements=["C", "A"])
+    rows = np.require(rows, requirements=["C", "A", "W"])
     if len(zeros := to_unit_length(rows)):
         cr.fail(
             f"{source}: row {first_row + zeros[0] + 1:,} of the table is all zeros, so it has no cosine with anything; "

@@ -15,7 +15,8 @@ from workers.workloads.tables import Floats, Share
 
 _ROUNDS = 4
 _FEWEST_PER_ROUND = 64
-_RESTARTS = 4
+# With more clusters than this, the luck of a run of greedy k-means++ evens out, so fewer runs are made.
+_MANY_CLUSTERS = 128
 
 
 def random_start(share: Share, k: int, seed: int) -> Floats:
@@ -28,10 +29,10 @@ def plus_plus_start(share: Share, screen: Screen, k: int, seed: int) -> Floats:
     candidates, weights = _candidates(share, screen, k, seed)
     if len(candidates) <= k:
         return np.resize(candidates, (k, candidates.shape[1]))
-    points = Screen(candidates)
+    points = Screen(candidates, may_be_coarse=False)
     runs = {
         restart: condense(points, weights, k, Generator(PCG64(seed).jumped(1 + restart)))
-        for restart in range(cr.rank(), _RESTARTS, cr.world_size())
+        for restart in range(cr.rank(), 4 if k <= _MANY_CLUSTERS else 2, cr.world_size())
     }
     ranked = cr.allgather([(inertia, restart) for restart, (inertia, _) in runs.items()])
     _, best = min(run for of_rank in ranked for run in of_rank)
