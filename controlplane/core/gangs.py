@@ -18,6 +18,9 @@ def is_pinned(job: JobView, room: Room) -> bool:
     """A program without the library keeps its own checkpoint files, so it can move only if its directory is shared."""
     if not _keeps_own_files(job):
         return False
+    gone = any(room.nodes[rank.seat.node].state in (NodeState.LOST, NodeState.STOPPED) for rank in job.ranks)
+    if job.trial and gone:  # it starts over, or one dead machine would keep its whole sweep from ending
+        return False
     if job.directory is None or job.ran_in_copy:
         return True
     seeing = {name for name, node in room.nodes.items() if node.sees.get(job.directory)}
@@ -26,7 +29,9 @@ def is_pinned(job: JobView, room: Room) -> bool:
 
 def with_its_files(job: JobView) -> JobView:
     """The job as one that may start on any node that has what it needs."""
-    return replace(job, needs=(*job.needs, job.directory)) if job.directory and _keeps_own_files(job) else job
+    if job.directory and _keeps_own_files(job) and not job.trial:
+        return replace(job, needs=(*job.needs, job.directory))
+    return job
 
 
 def start(job: JobView, room: Room, empty: Room, barred: frozenset[str]) -> Launch:

@@ -228,7 +228,9 @@ class Room:
 
     def launch_in(self, job: JobView, seats: tuple[Seat, ...], stretched: bool) -> Launch:
         loads = Counter(seat.node for seat in seats)
-        shares = {name: max(1, sum(map(len, self.nodes[name].machine.packages)) // loads[name]) for name in loads}
+        # A sweep fills the other slots too, and a trial's bytes must not depend on how many it had filled.
+        sharers = {name: max(load, self.nodes[name].slots * job.trial) for name, load in loads.items()}
+        shares = {name: max(1, sum(map(len, self.nodes[name].machine.packages)) // sharers[name]) for name in loads}
         if job.policy.shape:  # torchrun's rule
             shares |= {name: 1 for name in loads if loads[name] > 1}
         threads = tuple(min(share := shares[seat.node], len(seat.placed.cores) or share) for seat in seats)

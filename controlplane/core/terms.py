@@ -228,6 +228,7 @@ class JobView:
     directory: Place | None = None
     ran_in_copy: bool = False  # on some node, which did not see that directory
     stretched: bool = False
+    trial: bool = False  # of a sweep
     overtaken: int = 0
     generation: int = 0
 

@@ -60,7 +60,7 @@ class Ledger:
         """Equal for new jobs that the queue cannot tell apart."""
         program = self.program
         places = submission.needs(program), program.python, program.directory
-        return msgspec.json.encode((self.job.owner_id, self.job.policy, places))
+        return msgspec.json.encode((self.job.owner_id, self.job.policy, places, program.trial is None))
 
     @property
     def uses_redis(self) -> bool:
@@ -107,6 +107,7 @@ class Ledger:
             directory=program.directory,
             ran_in_copy=job.ran_in_copy,
             stretched=job.stretched,
+            trial=program.trial is not None,
             overtaken=job.overtaken,
             generation=job.generation,
         )
