@@ -1,0 +1,73 @@
+"""An unchanged DDP script under `closeranks torchrun` and under torchrun: `python -m benchmarks.torchrun [--device cuda]`.
+
+Both get the same script and flags. The times end when every rank has finished an optimizer step, by the ranks' own
+clocks, and begin at the start of the command or at a SIGKILL, which goes to each rank in turn. Figures are medians.
+
+The control plane is running beforehand. A node imports torch once, for its first PyTorch job, so that submit is shown
+apart. On a GPU it runs NCCL with one rank, and Gloo with CUDA tensors for two ranks on the one GPU.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+
+from benchmarks.control import launch_and_kill
+from benchmarks.stage import BIN, PROGRAMS, Score, running_cluster
+
+SETUPS = {"cpu": [("gloo", 2)], "cuda": [("nccl", 1), ("gloo", 2)]}
+TARGET, GPU_TARGET_S = 15, 1
+
+
+def measure(launcher, environment, words, ranks, launches, kills):
+    """Seconds for each launch, and the median for a kill."""
+    flags = [f"--nproc-per-node={ranks}", f"--max-restarts={kills}", "--rdzv-backend=c10d"]
+    flags += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+    def start(folder):
+        return subprocess.Popen([*launcher, *flags, *words, folder], cwd=folder, env=environment, **quiet)
+
+    runs = [launch_and_kill(start, ranks, kills * (run == 0)) for run in range(launches)]
+    return [launch_s for launch_s, _ in runs], statistics.median(runs[0][1])
+
+
+def compare(score, backend, device, ranks, launches, kills):
+    words, what = [PROGRAMS / "ddp.py", backend, device], f"{ranks} on {device}, {backend}"
+    with running_cluster() as cluster:
+        (first_s, *launches_s), kill_s = measure(
+            [cluster.command, "torchrun"], cluster.env, words, ranks, launches + 1, kills
+        )
+    environment = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}  # with that store, restarts can hang
+    their_launches_s, their_kill_s = measure([BIN / "torchrun"], environment, words, ranks, launches, kills)
+    launch_s, their_launch_s = statistics.median(launches_s), statistics.median(their_launches_s)
+
+    def figure(we, they):
+        return f"{we:.3f} s, torchrun {they:.2f} s: {they / we:.1f}x"
+
+    for name, we, they in (
+        ("kill to next step", kill_s, their_kill_s),
+        ("submit to first step", launch_s, their_launch_s),
+    ):
+        target, met = (
+            (f"{TARGET}x", they / we >= TARGET) if device == "cpu" else (f"{GPU_TARGET_S} s", we < GPU_TARGET_S)
+        )
+        score.show(f"Unchanged DDP, {name} ({what})", figure(we, they), target, met)
+    print(
+        f"{'  The first PyTorch job on a node, submit to first step':<58} {figure(first_s, their_launch_s)}", flush=True
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=SETUPS, default="cpu")
+    parser.add_argument("--launches", type=int, default=5)
+    parser.add_argument("--kills", type=int, default=6)
+    options, score = parser.parse_args(), Score()
+    for backend, ranks in SETUPS[options.device]:
+        compare(score, backend, options.device, ranks, options.launches, options.kills)
+    score.exit()
+
+
+if __name__ == "__main__":
+    main()
