@@ -39,7 +39,9 @@ REQUESTS, DRAWS, SHOWN_KILLS = 40, 3, 8
 PAGES_OPEN, TURNS, KILLS_A_TURN, RANKS = 100, 4, 6, 2
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
-DRAWN = """() => document.querySelector("#connection.live") && !document.querySelector("[aria-busy]") && performance.now()"""
+DRAWN = """() => {
+    return document.querySelector("#connection.live") && !document.querySelector("[aria-busy]") && performance.now();
+}"""
 WATCH = """() => {
     const newest = () => document.querySelector("#faults li")?.id, before = newest();
     window.shown = new Promise((resolve) => new MutationObserver((_, observer) => {

@@ -40,11 +40,9 @@ def since(start: datetime) -> Goodput:
     rank_s = Sum(F("size") * (Seconds(Coalesce("ended_at", Value(now))) - Seconds(began)))
     ran = (listing.jobs().filter(ended_at__gte=start), listing.jobs(ACTIVE_STATES))
     total_s = sum(jobs.exclude(started_at=None).aggregate(total=rank_s)["total"] or 0 for jobs in ran)
-    faults = Fault.objects.filter(job__sweep=None)
-    earlier = faults.filter(detected_at__lt=start, job__in=listing.jobs(ACTIVE_STATES), recovered_at=None)
-    return reckon(
-        total_s, _stalls(faults.filter(detected_at__gte=start), now) + _stalls(earlier, now), start.timestamp()
-    )
+    recent = Fault.objects.filter(detected_at__gte=start, job__sweep=None)
+    still_open = Fault.objects.filter(detected_at__lt=start, job__in=listing.jobs(ACTIVE_STATES), recovered_at=None)
+    return reckon(total_s, _stalls(recent, now) + _stalls(still_open, now), start.timestamp())
 
 
 def _stalls(faults: QuerySet[Fault], now: datetime) -> list[Stall]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from django.db.models import Count, Q, QuerySet
 
-from controlplane.core.terms import FaultKind, JobState
+from controlplane.core.terms import ACTIVE_STATES, FaultKind, JobState
 from controlplane.models import Assignment, Fault, Job, Node
 
 MACHINE_KINDS = (FaultKind.NODE_LOST, FaultKind.DEVICE, FaultKind.SUBHEALTH, FaultKind.DISK)
@@ -17,7 +17,11 @@ def jobs(
     sweep: int | None = None,
 ) -> QuerySet[Job]:
     filters = {"state__in": states, "owner__username": owner, "name__icontains": name}
-    return Job.objects.filter(sweep=sweep, **{lookup: value for lookup, value in filters.items() if value})
+    found = Job.objects.filter(sweep=sweep, **{lookup: value for lookup, value in filters.items() if value})
+    if states and set(states) <= set(ACTIVE_STATES):
+        # These are few. Left to itself, SQLite would look for them in the order of the ids, through all the others.
+        return Job.objects.filter(id__in=found.values("id"))
+    return found
 
 
 def faults(kind: FaultKind | None = None, node: str | None = None, job: int | None = None) -> QuerySet[Fault]:

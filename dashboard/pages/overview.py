@@ -6,11 +6,14 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import msgspec
+from django.db.models import Q
 from django.http import HttpRequest
 
+from controlplane.core.sweeps.progress import ENDED, TrialState
 from controlplane.core.terms import ENDED_STATES, JobState
-from controlplane.models import Fault, Job
+from controlplane.models import Fault, Job, Sweep
 from controlplane.services import listing, occupancy, overview
+from controlplane.services.live import Topic
 from controlplane.services.occupancy import Health
 from dashboard import timeline
 from dashboard.pages import faults, nodes
@@ -21,6 +24,7 @@ STRETCHES = {1: "hour", 24: "24 hours", 168: "7 days"}
 MAX_TROUBLES = 3  # of each sort
 MAX_RUNS = 10
 MAX_MARKS = 200
+MAX_SWEEPS = 5
 MAX_NODES = 12
 MAX_QUEUED = 5
 MAX_FAULTS = 5
@@ -48,6 +52,7 @@ def build(request: HttpRequest) -> Page:
         "figures": Fragment("figures", partial(_figures, hours)),
         "troubles": Fragment("troubles", partial(_troubles, hours)),
         "runs": Fragment("runs", partial(_runs, hours)),
+        "sweeps": Fragment("overview_sweeps", partial(_sweeps, hours), topics=[Topic.SWEEP]),
         "nodes": Fragment("overview_nodes", lambda: nodes.cards_of(occupancy.standings(), 0, MAX_NODES)),
         "queue": Fragment("queue", _queue),
         "faults": Fragment("recent_faults", partial(_faults, hours)),
@@ -109,6 +114,16 @@ def _runs(hours: int) -> Context:
         width = max(axis.place(end) - axis.place(start), timeline.MIN_WIDTH)
         runs.append(Run(job, axis.place(start), width, counts.get(job.id, 0), marks[job.id]))
     return {"runs": runs, "ticks": axis.moments(), "ticking": bool(running)}
+
+
+def _sweeps(hours: int) -> Context:
+    """A line for each, in place of its trials."""
+    recent = Sweep.objects.filter(Q(active=True) | Q(ended_at__gte=overview.start_of(hours)))
+    rows = []
+    for sweep in recent.order_by("-active", "-id")[:MAX_SWEEPS]:
+        progress = sweep.progress
+        rows.append((sweep, progress.count(*ENDED), progress.total, progress.count(TrialState.FAILED)))
+    return {"rows": rows}
 
 
 def _queue() -> Context:

@@ -40,7 +40,7 @@ def hue(number: int) -> str:
 @register.filter
 def job_link(job: Job) -> str:
     url = reverse("job", args=[job.id])
-    return format_html('<a class="name" href="{}"><span class="muted">{}</span> {}</a>', url, job.id, job.name)
+    return format_html('<a class="name" href="{}"><span class="muted">#{}</span> {}</a>', url, job.id, job.name)
 
 
 @register.filter

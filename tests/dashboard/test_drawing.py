@@ -1,11 +1,10 @@
 import itertools
-import math
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboard import curves, pacing, timeline
+from dashboard import pacing, timeline
 from dashboard.timeline import Axis, Life, Stage
 
 REPLACED = [Life(0, 0, 0.01, 0.02, 0.03, 300), Life(1, 300.01, 300.02, 300.03, 300.04, None)]
@@ -18,7 +17,7 @@ def stages(lives, uses_library=True, awaited=False):
 def test_a_recovery_of_40_ms_is_visible_in_ten_minutes():
     axis = Axis(0, 600)
     bars = timeline.bars(axis, timeline.spans(REPLACED, True, True, axis.end))
-    assert " ".join(bar.span.stage for bar in bars) == "starting restoring running lost starting restoring running"
+    assert " ".join(bar.span.stage for bar in bars) == "starting restoring running lost replaced restoring running"
     assert bars[3].left == pytest.approx(axis.place(300))
     for bar, after in itertools.pairwise(bars):
         assert bar.width > 0.5
@@ -46,36 +45,14 @@ def test_bars_stay_on_the_axis_and_near_their_times_whatever_the_clocks_say(time
         assert bar.left + bar.width < 100.001
 
 
-@given(st.floats(0.05, 1e8))
+@given(st.floats(0.01, 1e8))
 def test_an_axis_has_a_few_ticks_with_different_labels(length_s):
-    labels = [label for _, label in Axis(0, length_s).ticks()]
+    labels = [label for _, label in Axis(10_000, 10_000 + length_s).ticks(0)]
     assert 2 <= len(set(labels)) == len(labels) <= 7
 
 
 def test_ranks_that_were_hit_are_drawn_before_the_lowest():
     assert timeline.ranks_to_draw(1000, [900, 1200, 900, 7], 4) == [0, 1, 7, 900]
-
-
-def test_a_curve_that_grows_stays_small_and_keeps_its_spikes_gaps_and_ends():
-    odd = {12_345: 1e9, 54_321: -1e9, 70_000: None}
-    rows = [("loss", 0, step / 100, odd.get(step, math.sin(step)), step) for step in range(100_000)]
-    charts = curves.Charts()
-    for start in range(0, len(rows), 1000):
-        charts.add(rows[start : start + 1000])
-    chart = charts.by_name["loss"]
-    versions = [version for _, _, version in chart.curves[0]]
-    assert versions == sorted(versions)
-    assert curves.WINDOWS < len(versions) < 3 * curves.WINDOWS
-    assert {0, *odd, 99_999} <= set(versions)
-    assert (chart.count, chart.not_finite) == (100_000, 1)
-
-
-def test_charts_count_the_ranks_and_names_that_they_leave_out():
-    charts = curves.Charts()
-    charts.add((f"metric {name}", rank, 0, 1, 0) for name in range(100) for rank in range(50))
-    chart = charts.by_name["metric 0"]
-    assert (len(charts.by_name), charts.more_names) == (curves.MAX_CHARTS, True)
-    assert (len(chart.curves), len(chart.ranks_left_out)) == (curves.MAX_CURVES, 50 - curves.MAX_CURVES)
 
 
 @pytest.mark.parametrize("cost_s", [0.001, 0.05])

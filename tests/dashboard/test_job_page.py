@@ -1,7 +1,7 @@
 import re
 import tarfile
-import time
 
+import pytest
 from harness import latest
 from playwright.sync_api import expect
 
@@ -31,19 +31,19 @@ def test_an_open_page_shows_two_faults_and_their_recoveries(cluster, new_page, s
     id = submit_gated(cluster, "-n", 4, "--kill", "1,1,0,0", "--kill", "0,2,0,0")
     page = new_page(cluster, f"/jobs/{id}")
     before = latest(cluster.level(id))
-    expect(page.locator("#rank-1")).to_contain_text(f"pid {before[1]['pid']} · attempt 0")
+    expect(page.locator("#seat-1 td").last).to_have_text(str(before[1]["pid"]))
     expect(page.locator("#faults")).to_contain_text("Nothing has gone wrong")
 
     gate.touch()
     expect(page.locator("#summary .state")).to_have_text("succeeded")
-    stories = [re.compile(rf"drill.*detected in \d.*recovered in \d.*Rank {rank} on", re.S) for rank in (0, 1)]
+    stories = [re.compile(rf"drill.*Rank {rank} on.*detected in \d.*recovered in \d", re.S) for rank in (0, 1)]
     expect(page.locator("#faults li")).to_have_text(stories)
     expect(page.locator("#events .recovered")).to_have_count(2)
     for rank, attempt in enumerate(latest(cluster.job(id))):
         lane, replaced = page.locator(f"#rank-{rank}"), int(rank < 2)
-        expect(lane).to_contain_text(f"{attempt['node']} · pid {attempt['pid']} · attempt {replaced}")
+        expect(lane).to_contain_text(f"{attempt['node']} · attempt {replaced}")
         expect(lane.locator(".mark")).to_have_count(replaced)
-        expect(lane.locator("rect.lost")).to_have_count(replaced)
+        expect(lane.locator("rect.lost, rect.replaced")).to_have_count(2 * replaced)
     assert page.locator("#rank-1 rect.lost").bounding_box()["width"] >= 3
     expect(page.locator("#metrics figcaption strong")).to_have_text("total")
     expect(page.get_by_role("log")).to_contain_text("rank 3 is done")
@@ -59,25 +59,57 @@ def test_an_open_page_shows_two_faults_and_their_recoveries(cluster, new_page, s
 
     check_usable(page)
 
+    track, plot = (page.locator(it).bounding_box() for it in ("#rank-0 .track", ".u-over"))
+    assert (plot["x"], plot["width"]) == pytest.approx((track["x"], track["width"]), abs=1)
+    expect(page.locator("#stored a")).not_to_have_count(0)
+    # A recovery takes the middle half of its zoom, and begins with the fault.
+    page.get_by_role("button", name="Zoom to it").last.click()
+    expect(page.locator("#rank-1 .mark use")).to_have_attribute("x", re.compile(r"^2\d\."))
 
-def test_the_buttons_kill_cancel_and_resume_for_those_who_may(cluster, new_page, submit_gated, gate):
+
+def test_the_buttons_kill_cancel_resume_and_run_again_for_those_who_may(cluster, new_page, submit_gated, gate):
     id = submit_gated(cluster, "-n", 2)
     cluster.level(id)
     cluster.api.post("users", {"name": "onlooker"})
     onlooker = new_page(cluster, f"/jobs/{id}", user="onlooker")
     expect(onlooker.locator(".lanes li")).to_have_count(2)
-    expect(onlooker.locator("[data-post]")).to_have_count(0)
-    onlooker.close()
 
     page = new_page(cluster, f"/jobs/{id}")
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Kill rank 1").press("Enter")
     expect(page.locator("#rank-1")).to_contain_text("attempt 1")
-    page.get_by_role("button", name="Cancel job").click()
+    expect(onlooker.locator("#rank-1")).to_contain_text("attempt 1")
+    expect(onlooker.locator("[data-post]")).to_have_count(0)
+    cluster.api.request("PATCH", "users/onlooker", {"role": "admin"})
+    onlooker.on("dialog", lambda dialog: dialog.accept())
+    onlooker.get_by_role("button", name="Cancel job").click()
     expect(page.locator("#summary .state")).to_have_text("cancelled")
     gate.touch()
     page.get_by_role("button", name="Resume job").click()
     expect(page.locator("#summary .state")).to_have_text("succeeded")
+    page.get_by_role("button", name="Run again").click()
+    expect(page.locator("h1")).to_contain_text(f"Job {id + 1}")
+    expect(page.locator("#summary .state")).to_have_text("succeeded")
+
+
+def test_the_page_says_who_is_waiting_for_whom(cluster, new_page, submit_gated, gate):
+    source = """
+        import os, sys, time
+        import closeranks as cr
+
+        cr.init()
+        cr.barrier()
+        while cr.rank() == 1 and not os.path.exists(sys.argv[1]):
+            time.sleep(0.01)
+        cr.barrier()
+    """
+    id = submit_gated(cluster, "-n", 3, source=source)
+    page = new_page(cluster, f"/jobs/{id}")
+    expect(page.locator("#waits")).to_have_text(re.compile(r"Ranks 0, 2 have waited \d+ s in a collective call for rank 1"))
+    waits = cluster.api.get(f"jobs/{id}/waits")
+    assert (waits["waiting"], list(waits["awaited"].values())) == ([0, 2], [[1]])
+    gate.touch()
+    expect(page.locator("#waits")).to_have_count(0)
 
 
 def test_hostile_text_stays_text_and_a_fold_stays_open(cluster, new_page, submit_gated, gate):
@@ -94,9 +126,14 @@ def test_hostile_text_stays_text_and_a_fold_stays_open(cluster, new_page, submit
     expect(page.locator("#files")).to_contain_text(HOSTILE[:28])
     expect(page.locator("main img, main script")).to_have_count(0)
 
-    assert "default-src 'self'" in page.goto(cluster.url).headers["content-security-policy"]
-    expect(page.locator(f"#job-{id}")).to_contain_text(HOSTILE)
+    page.get_by_label("Search the logs").fill("<script>")
+    expect(page.locator("#log mark").first).to_have_text("<script>")
     expect(page.locator("main img, main script")).to_have_count(0)
+
+    for path in ("/", "/jobs", "/faults", f"/nodes/{cluster.wait(id, 'failed')['ranks'][0]['node']}"):
+        assert "default-src 'self'" in page.goto(cluster.url + path).headers["content-security-policy"]
+        expect(page.locator("main")).to_contain_text(HOSTILE)
+        expect(page.locator("main img, main script")).to_have_count(0)
 
 
 def test_charts_draw_any_number_and_keep_their_zoom(cluster, new_page, submit_gated, gate):
@@ -114,35 +151,33 @@ def test_charts_draw_any_number_and_keep_their_zoom(cluster, new_page, submit_ga
     page.wait_for_function(has_curve, arg=wild.element_handle())
 
     area = wild.locator(".u-over")
-    area.hover(position={"x": 20, "y": 50})
+    area.hover(position={"x": 5, "y": 50})
     page.mouse.down()
-    area.hover(position={"x": 80, "y": 50})
+    area.hover(position={"x": 30, "y": 50})
     page.mouse.up()
-    order(gate, "cr.log(wild=4)")
+    expect(wild).to_contain_text("0 values")
+    zoomed = page.locator("#axis").inner_html()
+    order(gate, "cr.log(wild=4, later=1)")
+    expect(page.locator("figure", has_text="later")).to_be_visible()
+    expect(wild).to_contain_text("0 values")
+    assert page.locator("#axis").inner_html() == zoomed
+    page.get_by_role("button", name="Reset zoom").press("Enter")
     expect(wild).to_contain_text("9 values")
-    zoomed = wild.locator("canvas").evaluate("canvas => canvas.toDataURL()")
-    order(gate, "cr.log(wild=5)")
-    expect(wild).to_contain_text("10 values")
-    assert wild.locator("canvas").evaluate("canvas => canvas.toDataURL()") == zoomed
-    page.get_by_role("button", name="Reset zoom").click()
-    assert wild.locator("canvas").evaluate("canvas => canvas.toDataURL()") != zoomed
+
+    order(gate, "cr.log(**{f'more {it}': it for it in range(5)})")
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator("figure")).to_have_count(8)
 
 
-def test_a_flood_of_values_is_sampled_and_then_read_whole(cluster, new_page, submit_gated, gate, in_django):
+def test_a_slow_browser_shows_the_fault_that_follows_a_flood_of_values(cluster, new_page, submit_gated, gate):
     id = submit_gated(cluster, "-n", 1, source=OBEDIENT)
     page = new_page(cluster, f"/jobs/{id}")
-    expect(page.locator("#metrics")).to_contain_text("No metrics yet")
-    flood = f"""
-        from controlplane.models import Metric
-        same = dict(job_id={id}, name="loss", rank=0, version=0, value=1)
-        Metric.objects.bulk_create(Metric(position=it, at={time.time()} + it / 1e4, **same) for it in range(12_000))
-    """
-    in_django(cluster, flood)  # in one transaction, so that the page cannot keep up by luck
-    order(gate, "print('news', flush=True)")
-    expect(page.locator("#metrics")).to_contain_text("the newest are sampled")
-    order(gate, "sys.exit()")
-    expect(page.locator("#metrics")).to_contain_text("12,000 values · thinned")
-    expect(page.locator("#metrics")).not_to_contain_text("sampled")
+    expect(page.get_by_text("No metrics yet")).to_be_visible()
+    page.context.new_cdp_session(page).send("Emulation.setCPUThrottlingRate", {"rate": 6})
+    order(gate, "for it in range(1000): cr.log(loss=it); print(it, flush=True); time.sleep(0.001)")
+    order(gate, "cr.fail('enough')")
+    expect(page.locator("#faults")).to_contain_text("enough")
+    expect(page.locator("#metrics")).to_contain_text("1,000 values")
 
 
 def test_the_log_follows_keeps_its_scroll_filters_and_survives_a_flood(cluster, new_page, submit_gated, gate):
@@ -160,8 +195,20 @@ def test_the_log_follows_keeps_its_scroll_filters_and_survives_a_flood(cluster, 
     page.get_by_label("Rank", exact=True).fill("1")
     expect(log.locator("div")).to_have_count(51)
     expect(log).not_to_contain_text("of 0")
+    with page.expect_download() as download:
+        page.locator("#log").get_by_role("link", name="Download").click()
+    assert len(download.value.path().read_text().splitlines()) == 51
 
-    order(gate, "cr.rank() and print('flood\\n' * 20_000 + 'the end', flush=True)")
+    order(gate, "cr.rank() and print(*(f'flood {it}' for it in range(20_000)), 'the end', sep='\\n', flush=True)")
     expect(log).to_contain_text("the end")
-    expect(page.locator("#log .note")).to_be_visible()
-    assert log.locator("div").count() <= 2000
+    shown = log.locator("div").count()
+    assert shown <= 2300
+    page.get_by_role("button", name="Show earlier lines").click()
+    expect(log.locator("div")).to_have_count(shown + 300)
+    expect(log.locator("div").first).to_contain_text(f"flood {20_001 - shown - 300}")
+
+    page.get_by_label("Search the logs").fill("LINE 7 ")
+    expect(log.locator("div")).to_have_text([re.compile("line 7 of 1")])
+    page.get_by_label("Attempt").fill("1")
+    expect(log).to_have_attribute("data-empty", "No line matches.")
+    expect(log.locator("div")).to_have_count(0)

@@ -21,7 +21,7 @@ def test_a_link_works_once_and_a_probe_does_not_spend_it(cluster, new_page, tole
     link, first, second = cluster.cli("link").stdout.strip(), new_page(), new_page()
     assert second.request.head(link).ok
     first.goto(link)
-    expect(first.locator("h1")).to_have_text("Jobs")
+    expect(first.locator("h1")).to_have_text("Overview")
 
     tolerated.append("403")
     second.goto(link)
@@ -29,7 +29,7 @@ def test_a_link_works_once_and_a_probe_does_not_spend_it(cluster, new_page, tole
     assert second.request.get(f"{cluster.url}/api/v1/jobs").status == 401
 
     first.goto(link)
-    expect(first.locator("h1")).to_have_text("Jobs")
+    expect(first.locator("h1")).to_have_text("Overview")
 
 
 def test_a_link_leads_only_to_our_own_pages(cluster, new_page):
@@ -40,7 +40,7 @@ def test_a_link_leads_only_to_our_own_pages(cluster, new_page):
 
 def test_a_stranger_gets_no_page_and_no_socket(cluster, new_page):
     page = new_page()
-    for path in ("/", "/jobs/1"):
+    for path in ("/", "/jobs", "/jobs/1", "/faults", "/nodes", "/nodes/any"):
         page.goto(cluster.url + path)
         expect(page.locator("main")).to_contain_text("closeranks link")
         with pytest.raises(InvalidStatus, match="403"):
@@ -53,10 +53,10 @@ def test_a_socket_opens_only_from_its_own_origin_and_on_a_page(cluster, new_page
     for origin in (None, "null", "http://elsewhere.invalid", other_port, other_scheme):
         with pytest.raises(InvalidStatus, match="403"):
             socket_of(cluster, page, origin)
-    for path in ("/nowhere", "/healthz", "/jobs/99999999999999999999", "/?before=x"):
+    for path in ("/nowhere", "/healthz", "/jobs/99999999999999999999", "/jobs?cursor=%00"):
         with pytest.raises(InvalidStatus, match="403"):
             socket_of(cluster, page, cluster.url, path)
-    with socket_of(cluster, page, cluster.url) as socket:
+    with socket_of(cluster, page, cluster.url, "/jobs") as socket:
         for nonsense in ("{", b"\0", '{"part": "none", "wish": 1}', '{"part": "jobs", "wish": []}'):
             socket.send(nonsense)
         wait_for(lambda: json.loads(socket.recv(20)).get("part") == "jobs")
@@ -85,15 +85,16 @@ def test_a_post_without_the_csrf_token_is_refused(cluster, new_page, submit_gate
     assert page.request.post(cancel, headers=headers).status == 202
 
 
-def test_a_user_who_was_given_a_password_logs_in_with_it(cluster, new_page, in_django):
+def test_a_user_who_was_given_a_password_logs_in_with_it(cluster, new_page, in_django, check_usable):
     in_django(cluster, "from django.contrib.auth.models import User; User.objects.create_user('pat', password='right')")
     page = new_page()
-    page.goto(f"{cluster.url}/?before=1")
+    page.goto(f"{cluster.url}/jobs?name=none-such")
     page.get_by_text("I was given a password").click()
     page.get_by_label("Name").fill("pat")
     page.get_by_label("Password").fill("wrong")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("do not match")
+    check_usable(page)
     page.get_by_label("Password").fill("right")
     page.keyboard.press("Enter")
-    expect(page.locator("#jobs")).to_contain_text("no older jobs")
+    expect(page.locator("#jobs")).to_contain_text("No job matches")

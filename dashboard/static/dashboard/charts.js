@@ -3,7 +3,7 @@
 import { element } from "./elements.js";
 import { timeAxis } from "./zoom.js";
 
-const HEIGHT = 124;
+const HEIGHT = 136;
 const LABELS_WIDTH = 56; // job.css hangs this much of a plot out to the left of the track
 const DASHES = [[], [8, 4], [2, 3], [10, 3, 2, 3], [5, 5], [14, 4]]; // so that colour is not all that tells ranks apart
 const FAR_OUT = 1e4; // in units, for values outside the zoom
@@ -57,10 +57,10 @@ function drawUprights({ ctx, bbox }, places, stroke, alpha) {
 
 class Chart {
   constructor(name) {
-    this.note = element("p", "muted");
+    this.note = element("span", "muted");
     this.area = element("div", "plot");
-    this.caption = element("figcaption", "", element("strong", "", name));
-    this.figure = element("figure", "lane", this.caption, this.area, this.note);
+    this.caption = element("figcaption", "", element("strong", "", name), this.note);
+    this.figure = element("figure", "lane", this.caption, this.area);
     new ResizeObserver(() => requestAnimationFrame(() => this.plot?.setSize(this.size()))).observe(this.area);
   }
 

@@ -24,7 +24,12 @@ export class Log {
     this.status = root.querySelector("[role=status]");
     this.sieve = {};
     this.searching = new AbortController();
-    this.box.addEventListener("scroll", () => this.behind && this.isAtEnd() && this.startOver());
+    let wasAtEnd = true;
+    this.box.addEventListener("scroll", () => {
+      wasAtEnd = this.isAtEnd();
+      if (wasAtEnd && this.behind) this.startOver();
+    });
+    new ResizeObserver(() => wasAtEnd && (this.box.scrollTop = this.box.scrollHeight)).observe(this.box);
     this.button.addEventListener("click", () => this.showEarlier());
     this.form.addEventListener("submit", (event) => event.preventDefault());
     this.form.addEventListener("input", () => {
