@@ -754,6 +754,10 @@ class Migration(migrations.Migration):
             model_name="fault",
             index=models.Index(fields=["detected_at", "node", "kind", "job"], name="recent_faults"),
         ),
+        migrations.AddIndex(
+            model_name="fault",
+            index=models.Index(fields=["node", "kind", "detected_at"], name="faults_by_node"),
+        ),
         migrations.AddConstraint(
             model_name="fault",
             constraint=models.CheckConstraint(

@@ -26,6 +26,7 @@ class Fault(models.Model):
         indexes = [
             models.Index(name="faults_by_time", fields=["job", "detected_at"]),
             models.Index(name="recent_faults", fields=["detected_at", "node", "kind", "job"]),
+            models.Index(name="faults_by_node", fields=["node", "kind", "detected_at"]),
         ]
         constraints = [
             one_of("fault_kind_is_known", "kind", FaultKind),

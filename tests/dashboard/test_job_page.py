@@ -105,7 +105,9 @@ def test_the_page_says_who_is_waiting_for_whom(cluster, new_page, submit_gated, 
     """
     id = submit_gated(cluster, "-n", 3, source=source)
     page = new_page(cluster, f"/jobs/{id}")
-    expect(page.locator("#waits")).to_have_text(re.compile(r"Ranks 0, 2 have waited \d+ s in a collective call for rank 1"))
+    expect(page.locator("#waits")).to_have_text(
+        re.compile(r"Ranks 0, 2 have waited \d+ s in a collective call for rank 1")
+    )
     waits = cluster.api.get(f"jobs/{id}/waits")
     assert (waits["waiting"], list(waits["awaited"].values())) == ([0, 2], [[1]])
     gate.touch()
