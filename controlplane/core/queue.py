@@ -104,9 +104,12 @@ class _Admission:
                 self._plan[job.id].insert(0, Ask(0, Demand.RUN))
 
     def _in_order(self) -> Iterator[JobView]:
-        """Restarts first; then by priority, those passed too often, the user who holds least, and age."""
+        """Restarts first; then by priority, those passed too often, the user who holds least, and age.
+
+        A user's trials come after their other jobs, or each of those would wait for all that a sweep has queued.
+        """
         lines: dict[tuple[tuple[bool, int, bool], int], list[JobView]] = defaultdict(list)
-        for job in reversed(self._jobs):
+        for job in sorted(reversed(self._jobs), key=lambda job: not job.trial):
             if job.state in (JobState.QUEUED, JobState.RESTARTING) and not job.seats:
                 standing = job.state is JobState.QUEUED, -job.policy.priority, job.overtaken < OVERTAKES
                 lines[standing, job.owner].append(job)

@@ -75,6 +75,8 @@ def cancel(user: User, job: Job) -> None:
 
 def resume(user: User, job: Job) -> None:
     roles.require_control(user, job)
+    if job.sweep_id is not None:  # its trial has taken its result already
+        raise Refusal(409, f"job {job.id} is a trial of sweep {job.sweep_id}: run that sweep's file again")
     resumable = Job.objects.filter(id=job.id, state__in=(JobState.CANCELLED, JobState.FAILED))
     if not resumable.update(resume_requested=True, cancel_requested=False):
         raise Refusal(409, f"job {job.id} is {job.state}, and only a cancelled or failed job can be resumed")

@@ -1,4 +1,4 @@
-"""Posts each fault and each ended job to the configured URL, in order and at least once."""
+"""Posts each fault and each ended job but trials to the configured URL, in order and at least once."""
 
 import http.client
 import json
@@ -9,6 +9,7 @@ import urllib.request
 
 from django.conf import settings
 from django.db import DatabaseError, connection
+from django.db.models import Q
 
 from controlplane.models import Cluster, Event
 
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_S = 10
 RETRY_S = (1, 5, 30, 120)
+_POSTED = Q(kind=Event.Kind.FAULT) | Q(kind=Event.Kind.ENDED, job__sweep=None)
 
 
 class Webhook:
@@ -42,10 +44,13 @@ class Webhook:
             self._news.clear()
             try:
                 posted = Cluster.objects.get().last_event_posted
-                owed = Event.objects.filter(id__gt=posted or 0, kind__in=(Event.Kind.FAULT, Event.Kind.ENDED))
+                newest = getattr(Event.objects.last(), "id", 0)
+                owed = Event.objects.filter(id__gt=posted or 0, id__lte=newest).filter(_POSTED)
                 for event in owed.select_related("job", "fault__node").order_by("id") if posted is not None else ():
                     _post(event)
                     Cluster.objects.update(last_event_posted=event.id)
+                if posted is not None and newest > posted + 1000:  # or each look would go through all of a sweep's
+                    Cluster.objects.update(last_event_posted=newest)
             except DatabaseError:
                 pass  # the reconciler meets the same trouble, and pokes when it has started afresh
             finally:

@@ -145,7 +145,10 @@ BOMB = "".join(f"\n  k{n}: &a{n} [{f'*a{n - 1},' * 9 if n else 1}]" for n in ran
         ("paramters: {}", "line 2: paramters is not a key that can stand here. Did you mean `parameters`?"),
         ("parameters:\n  x:\n    vaules: [1]", "line 4: parameters.x.vaules is not a key .* `values`"),
         ("parameters:\n  x:\n    values: []", "line 4: parameters.x.values is an empty list"),
-        ("method: random\nparameters:\n  x:\n    min: 1e-1\n    max: 1e-3", "line 5: parameters.x.min is 1e-1, which is above"),
+        (
+            "method: random\nparameters:\n  x:\n    min: 1e-1\n    max: 1e-3",
+            "line 5: parameters.x.min is 1e-1, which is above",
+        ),
         ("parameters:\n  x: [1, 2]", "line 3: parameters.x must say how it varies"),
         ("parameters:\n  x: {min: 0.0, max: 1.0}", "line 3: parameters.x is uniform, which has no list of values"),
         ("parameters:\n  x: {distribution: log_uniform_values, min: 0, max: 1}", "x.min must be above 0"),
@@ -164,7 +167,10 @@ BOMB = "".join(f"\n  k{n}: &a{n} [{f'*a{n - 1},' * 9 if n else 1}]" for n in ran
         ("repeats: 0", "line 2: repeats must be a whole number from 1"),
         ("repeats: 1\ncommand: [python, '${arg}']", r"line 3: command\[1\] .* Did you mean `\$\{args\}`?"),
         ("contexts:\n  a: {rate: 1}", "line 3: contexts.a.rate is not a key"),
-        ("parameters: {x: {min: 1, max: 10000}, y: {min: 1, max: 10000}}", "makes 100,000,000 trials, and the limit is"),
+        (
+            "parameters: {x: {min: 1, max: 10000}, y: {min: 1, max: 10000}}",
+            "makes 100,000,000 trials, and the limit is",
+        ),
         ("description: " + "[" * 100_000, "nested more than 30 deep"),
         ("description: &a [*a]", "nested more than 30 deep"),
         ("description:" + BOMB, "over 100,000 values"),

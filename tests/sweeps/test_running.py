@@ -121,7 +121,13 @@ def test_what_is_not_a_finite_number_never_ranks_best(project):
     """)
     project.file(LOSS + "parameters: {kind: {values: [nan, low, none, late, huge]}, text: {value: '=1+1'}}")
     assert "kind=late" in project.run(code=1).stdout
-    expected = [("succeeded", "1e+308"), ("succeeded", "5.0"), ("diverged", "-inf"), ("diverged", "nan"), ("failed", "")]
+    expected = [
+        ("succeeded", "1e+308"),
+        ("succeeded", "5.0"),
+        ("diverged", "-inf"),
+        ("diverged", "nan"),
+        ("failed", ""),
+    ]
     assert [(it["state"], it["loss"]) for it in project.rows] == expected
     assert {it["text"] for it in project.rows} == {"'=1+1"}
     with project.cluster.api.open("GET", f"sweeps/{project.id}/trials") as response:
@@ -236,7 +242,9 @@ def test_a_built_in_is_swept_over_files(project):
     for name, scale in (("near.csv", 1), ("far.csv", 10)):
         (project.folder / name).write_text("".join(f"{scale * n},0\n" for n in range(8)))
     text = "command: [kmeans, '${param:data}', '${args}']\nrepeats: 1\nranks: 2\nmetric: {name: inertia}\n"
-    write_script(project.folder, text + "parameters: {data: {values: [near.csv, far.csv]}, k: {value: 1}}", "sweep.yaml")
+    write_script(
+        project.folder, text + "parameters: {data: {values: [near.csv, far.csv]}, k: {value: 1}}", "sweep.yaml"
+    )
     assert "data=near.csv" in project.run().stdout
     assert [float(it["inertia"]) for it in project.rows] == pytest.approx([4200, 42])
 
