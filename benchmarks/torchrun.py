@@ -1,7 +1,8 @@
-"""An unchanged DDP script under `closeranks torchrun` and under torchrun: `python -m benchmarks.torchrun [--device cuda]`.
+"""A DDP script under `closeranks torchrun` and under torchrun: `python -m benchmarks.torchrun [--device cuda]`.
 
 Both get the same script and flags. The times end when every rank has finished an optimizer step, by the ranks' own
 clocks, and begin at the start of the command or at a SIGKILL, which goes to each rank in turn. Figures are medians.
+The same loop with closeranks.torch is set beside the same run of torchrun.
 
 The control plane is running beforehand. A node imports torch once, for its first PyTorch job, so that submit is shown
 apart. On a GPU it runs NCCL with one rank, and Gloo with CUDA tensors for two ranks on the one GPU.
@@ -16,7 +17,7 @@ from benchmarks.control import launch_and_kill
 from benchmarks.stage import BIN, PROGRAMS, Score, running_cluster
 
 SETUPS = {"cpu": [("gloo", 2)], "cuda": [("nccl", 1), ("gloo", 2)]}
-TARGET, GPU_TARGET_S = 15, 1
+TARGET, PROTECTED_TARGET, GPU_TARGET_S = 15, 20, 1
 
 
 def measure(launcher, environment, words, ranks, launches, kills):
@@ -38,6 +39,8 @@ def compare(score, backend, device, ranks, launches, kills):
         (first_s, *launches_s), kill_s = measure(
             [cluster.command, "torchrun"], cluster.env, words, ranks, launches + 1, kills
         )
+        protected = [PROGRAMS / "ddp_protected.py", device]
+        _, replace_s = measure([cluster.command, "torchrun"], cluster.env, protected, ranks, 1, kills)
     environment = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}  # with that store, restarts can hang
     their_launches_s, their_kill_s = measure([BIN / "torchrun"], environment, words, ranks, launches, kills)
     launch_s, their_launch_s = statistics.median(launches_s), statistics.median(their_launches_s)
@@ -45,14 +48,13 @@ def compare(score, backend, device, ranks, launches, kills):
     def figure(we, they):
         return f"{we:.3f} s, torchrun {they:.2f} s: {they / we:.1f}x"
 
-    for name, we, they in (
-        ("kill to next step", kill_s, their_kill_s),
-        ("submit to first step", launch_s, their_launch_s),
+    for name, we, they, ratio in (
+        ("Unchanged DDP, kill to next step", kill_s, their_kill_s, TARGET),
+        ("Unchanged DDP, submit to first step", launch_s, their_launch_s, TARGET),
+        ("closeranks.torch, kill to next step", replace_s, their_kill_s, PROTECTED_TARGET),
     ):
-        target, met = (
-            (f"{TARGET}x", they / we >= TARGET) if device == "cpu" else (f"{GPU_TARGET_S} s", we < GPU_TARGET_S)
-        )
-        score.show(f"Unchanged DDP, {name} ({what})", figure(we, they), target, met)
+        target, met = (f"{ratio}x", they / we >= ratio) if device == "cpu" else (f"{GPU_TARGET_S} s", we < GPU_TARGET_S)
+        score.show(f"{name} ({what})", figure(we, they), target, met)
     print(
         f"{'  The first PyTorch job on a node, submit to first step':<58} {figure(first_s, their_launch_s)}", flush=True
     )
