@@ -199,7 +199,7 @@ class Client(Rest):
         return dict(self.get(f"jobs/{_id(job)}"))
 
     def jobs(self, **filters: object) -> Iterator[Row]:
-        """The newest first. Filters are `state`, `owner` and a part of the `name`."""
+        """The newest first. Filters are `state`, `owner`, a part of the `name`, and `sweep` for its trials."""
         return self.each("jobs", **filters)
 
     def faults(self, job: Job | None = None, **filters: object) -> Iterator[Row]:

@@ -37,8 +37,8 @@ def _malformed(request: HttpRequest, problem: ValidationError) -> HttpResponse:
     fields = {}
     for found in problem.errors[:MOST_FIELDS]:
         source, *path = found["loc"]
-        # In a body, the path begins with the name of the view's parameter, which the sender never wrote.
-        field = ".".join(map(str, path[1:] if source == "body" else path)) or "body"
+        # The path may begin with the name of the view's parameter, which the sender never wrote.
+        field = ".".join(map(str, path[1:] if source in ("body", *path[:1]) else path)) or "body"
         fields[field] = found["msg"].removeprefix("Value error, ")
     return error(422, "; ".join(f"{field}: {text}" for field, text in list(fields.items())[:5]), fields)
 

@@ -23,7 +23,7 @@ from controlplane.api.responses import (
     paged,
 )
 from controlplane.models import Blob, Checkpoint, Event, Fault, Job, Metric
-from controlplane.services import commands, curves, jobs, logs, metrics, outputs, roles, storing, views
+from controlplane.services import commands, curves, jobs, listing, logs, metrics, outputs, roles, storing, views
 from controlplane.services.errors import Refusal
 
 router = Router()
@@ -47,8 +47,8 @@ def _log_page(found: logs.Page) -> dict[str, Any]:
 
 @router.get("/jobs", response=list[schemas.JobOut], tags=["jobs"])
 def list_jobs(request: UserRequest, response: HttpResponse, query: Query[schemas.JobsQuery]) -> list[Job]:
-    filters = given(state__in=query.state or None, owner__username=query.owner, name__icontains=query.name)
-    return paged(request, response, Job.objects.filter(**filters).select_related("owner"), query)
+    found = listing.jobs(query.state, query.owner, query.name, query.sweep)
+    return paged(request, response, found.select_related("owner"), query)
 
 
 @router.post("/jobs", response={201: schemas.JobOut}, tags=["jobs"])
@@ -204,8 +204,8 @@ def upload_blob(request: UserRequest, sha256: Sha256) -> Status[None]:
 
 @router.get("/faults", response=list[schemas.FaultOut], tags=["faults"])
 def list_faults(request: UserRequest, response: HttpResponse, query: Query[schemas.FaultsQuery]) -> list[Fault]:
-    filters = given(job=None if query.job is None else _job(query.job), node__name=query.node, kind=query.kind)
-    return paged(request, response, Fault.objects.filter(**filters).select_related("node"), query)
+    found = listing.faults(query.kind, query.node, None if query.job is None else _job(query.job).id)
+    return paged(request, response, found.select_related("node"), query)
 
 
 @router.get("/checkpoints", response=list[schemas.CheckpointOut], tags=["files"])

@@ -55,11 +55,6 @@ def given(**filters: object) -> dict[str, object]:
     return {lookup: value for lookup, value in filters.items() if value is not None}
 
 
-def page(rows: QuerySet[M], before: int | None, limit: int) -> QuerySet[M]:
-    """Newest first. The id of the last row is the next page's `before`."""
-    return (rows if before is None else rows.filter(pk__lt=before)).order_by("-pk")[:limit]
-
-
 def download(pieces: Iterator[bytes], name: str) -> StreamingHttpResponse:
     """Under ASGI, Django would read a plain iterator whole before it sent a byte."""
 

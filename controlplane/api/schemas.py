@@ -58,6 +58,7 @@ class JobsQuery(Paging):
     state: list[JobState] = Field([], description="Repeat it for several.")
     owner: Text | None = None
     name: Text | None = Field(None, description="A part of the name, in any case.")
+    sweep: Id | None = Field(None, description="That sweep's trials. Without it, trials are left out.")
 
 
 class FaultsQuery(Paging):
@@ -137,6 +138,7 @@ class JobOut(Schema):
     id: int
     name: str
     owner: str = Field(validation_alias="owner.username")
+    sweep: int | None = Field(validation_alias="sweep_id", description="Of which it is a trial.")
     command: str
     state: JobState
     reason: str = Field(description="What it waits for or, once it is over, why it ended.")

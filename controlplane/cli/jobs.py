@@ -37,6 +37,7 @@ def _newest(client: Client, route: str, limit: int | None, as_json: bool, **filt
 @click.option("--state", multiple=True, help="Only jobs that are queued, running, failed and so on. Repeatable.")
 @click.option("--owner", help="Only this user's.")
 @click.option("--name", help="Only those with this in their name.")
+@click.option("--sweep", type=click.IntRange(0), help="That sweep's trials, which are otherwise left out.")
 @_limit_option
 @json_option
 def jobs(limit: int | None, as_json: bool, **filters: object) -> None:

@@ -14,7 +14,6 @@ from controlplane.models import Attempt, Blob, Job
 from controlplane.services import bus, roles, views
 from controlplane.services.errors import Refusal, invalid
 from controlplane.services.roles import Role
-from controlplane.services.roles import may_control as may_control
 
 
 def command_line(program: Program) -> str:

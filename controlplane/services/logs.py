@@ -90,11 +90,6 @@ def tail(
     return Page(lines[::-1], _encode(offsets), end, more)
 
 
-def tail_cursor(job: Job, size: int) -> str:
-    """A cursor about `size` bytes before the end."""
-    return tail(job, limit=size // 256).start
-
-
 def _collect(finds: Iterator[segments.Find], offsets: dict[str, int], limit: int) -> tuple[list[Line], bool]:
     """Moves `offsets` past what it takes. Also returns whether it stopped before the end."""
     lines: list[Line] = []

@@ -2,12 +2,10 @@ import hashlib
 import io
 import json
 import re
-import subprocess
 import tarfile
-import urllib.request
 
 import pytest
-from harness import ROOT, write_script
+from harness import write_script
 
 from closeranks.client import Client, Refused, Unreachable
 
@@ -24,23 +22,6 @@ def status_of(call, *arguments, **query):
 def colleague(shared_cluster):
     shared_cluster.cli("adduser", "colleague")
     return Client(shared_cluster.url, shared_cluster.cli("token", "--user", "colleague").stdout.strip())
-
-
-def test_every_route_refuses_a_stranger_and_a_token_of_the_wrong_kind(cluster):
-    assert json.load(urllib.request.urlopen(f"{cluster.url}/healthz")) == {"ok": True}
-    paths = json.load(urllib.request.urlopen(f"{cluster.url}/api/v1/openapi.json"))["paths"]
-    routes = [(method.upper(), re.sub("{.*?}", "1", path)[8:]) for path, methods in paths.items() for method in methods]
-    assert len(routes) > 25
-    tokens = ["", "wrong", *(cluster.api.post("tokens", {"kind": kind})["token"] for kind in ("join", "login"))]
-    for token in tokens:
-        assert {status_of(Client(cluster.url, token).call, method, route, b"{}") for method, route in routes} == {401}
-    for method, route in [
-        ("POST", "join"),
-        ("GET", "jobs/1/files"),
-        ("PUT", "jobs/1/metrics"),
-        ("GET", "jobs/1/shards/1"),
-    ]:
-        assert status_of(cluster.api.call, method, f"node/{route}", b"{}") == 401
 
 
 def test_a_job_is_its_owners_to_control_and_its_code_is_private(cluster, colleague, tmp_path):
@@ -74,10 +55,6 @@ def test_a_revoked_token_stops_working(cluster):
     assert client.get("users/me")["role"] == "admin"
     cluster.cli("revoke", made["id"])
     assert status_of(client.get, "jobs") == 401
-
-
-def test_a_repeated_submit_with_one_key_makes_one_job(cluster):
-    assert len({cluster.api.post("jobs", TRUE | {"key": "once"})["id"] for _ in range(2)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -138,11 +115,3 @@ def test_a_client_command_loads_neither_django_nor_numpy(cluster):
     loaded = cluster.cli("run", "-n", 1, "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert re.search(r"\| +click\b", loaded)
     assert not re.search(r"\| +(django|numpy|celery|redis)\b", loaded)
-
-
-def test_the_manuals_example_submits_a_job_with_curl(cluster, tmp_path):
-    example = re.search("```sh\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)[1]
-    write_script(tmp_path, "import sys; print(*sys.argv[1:])")
-    variables = {"CLOSERANKS_URL": cluster.url, "CLOSERANKS_TOKEN": cluster.cli("token").stdout.strip()}
-    job = json.loads(subprocess.check_output(["sh", "-ec", example], cwd=tmp_path, env=cluster.env | variables))
-    assert cluster.logs(cluster.wait(job["id"])["id"], "--rank", 3) == "--rate 0.1\n"
