@@ -94,6 +94,10 @@ def plan(
     """Show where a job's ranks would go, with no server.
 
     -n N is an app's number of ranks, and a colon starts the next app. Without -n the job fills every slot.
+
+    \b
+      closeranks plan --host a:4,b:4 --map-by node -n 6
+      closeranks plan --hostfile hosts --topology 2x8 --json -n 2 : -n 4
     """
     request = make_request(_counts(apps), map_by, rank_by, bind_to, oversubscribe)
     with _refusals():
