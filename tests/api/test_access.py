@@ -48,8 +48,6 @@ def routes(shared_cluster, ask_django):
     return found
 
 
-
-
 def refuses(answer):
     to_log_in = answer.status == 302 and answer.headers["Location"].startswith("/login")
     return answer.status in (401, 403, NO_SUCH_METHOD) or to_log_in

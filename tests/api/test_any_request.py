@@ -21,7 +21,9 @@ def test_no_request_makes_the_server_fail(new_cluster, tmp_path):
     known = {"id": [1, ids.curved, ids.chatty], "name": ["rack-00", "someone"]}
     cluster.api.post("users", {"name": "someone", "role": "admin"})
     settings = "".join(f"[dictionaries.{name}]\nvalues = {values}\n" for name, values in known.items())
-    settings += "[parameters]\n" + "".join(f'"path.{it}" = {{dictionary = "{it}", probability = 0.8}}\n' for it in known)
+    settings += "[parameters]\n" + "".join(
+        f'"path.{it}" = {{dictionary = "{it}", probability = 0.8}}\n' for it in known
+    )
     (tmp_path / "schemathesis.toml").write_text(settings)
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{cluster.url}/api/v1/openapi.json"),

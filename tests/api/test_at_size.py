@@ -49,7 +49,9 @@ def test_the_number_of_queries_does_not_grow_with_the_rows(filled, ask_django):
     lists = ["jobs", "faults", "users", "tokens", f"jobs/{ids.curved}/metrics"]
     for name in ("ada", "bo"):
         cluster.api.post("users", {"name": name})
-    pairs = [[f"{route}?limit=1", f"{route}?limit=500"] for route in lists] + [[f"jobs/{ids.curved}", f"jobs/{ids.wide}"]]
+    pairs = [[f"{route}?limit=1", f"{route}?limit=500"] for route in lists] + [
+        [f"jobs/{ids.curved}", f"jobs/{ids.wide}"]
+    ]
     counts = ask_django(
         cluster,
         f"""
@@ -99,7 +101,9 @@ def test_one_answer_finds_an_old_attempt_but_a_search_goes_on_by_cursor(filled):
         assert response.read().endswith(f" 1 0 err {NEEDLE}\n".encode())
     first = api.get(route, tail=True, search="needle")
     assert first["more"] and not first["lines"]
-    assert [line["text"] for line in api.get(route, tail=True, search="needle", cursor=first["start"])["lines"]] == [NEEDLE]
+    assert [line["text"] for line in api.get(route, tail=True, search="needle", cursor=first["start"])["lines"]] == [
+        NEEDLE
+    ]
     assert api.get(route, cursor=first["cursor"])["lines"] == []
     with pytest.raises(Refused, match="not a cursor"):
         api.get(route, cursor="../x:1")

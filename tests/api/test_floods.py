@@ -30,7 +30,10 @@ def told():
 
 def flood(path, told, count):
     """One of a thousand ranks, so its allowance is the least."""
-    spool, odd = points.Points(path, 0, 0, 1000, told.append, told.append), {50_001: 1e9, 50_002: math.nan, 50_003: -1.0}
+    spool, odd = (
+        points.Points(path, 0, 0, 1000, told.append, told.append),
+        {50_001: 1e9, 50_002: math.nan, 50_003: -1.0},
+    )
     for step in range(count):
         spool.add([("loss", odd.get(step, float(step)), 0, step, 1.0)])
     spool.close()
