@@ -17,7 +17,9 @@ def test_no_request_makes_the_server_fail(new_cluster, tmp_path):
     cluster = new_cluster("--nodes", 0)
     ids = fill(cluster, 0.0001)
     cluster.start()
-    cluster.api.post("sweeps", {"text": "command: ['true']\nmethod: grid\nparameters: {x: {values: [1, 2]}}\n"})
+    cluster.api.post(
+        "sweeps", {"name": "x", "text": "command: ['true']\nmethod: grid\nparameters: {x: {values: [1, 2]}}\n"}
+    )
     known = {"id": [1, ids.curved, ids.chatty], "name": ["rack-00", "someone"]}
     cluster.api.post("users", {"name": "someone", "role": "admin"})
     settings = "".join(f"[dictionaries.{name}]\nvalues = {values}\n" for name, values in known.items())
