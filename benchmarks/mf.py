@@ -3,9 +3,9 @@
 All sides use 100 factors and otherwise their defaults. The ratings are half stars from a planted model with biases,
 noise and a long tail of popularity, sorted by user as published data is. TRAIN and TEST are your own CSV files instead.
 
-rmse     Each peer is fitted for 5, 10 and 20 epochs. For each RMSE that it reaches, its time is set against that of the
-         fewest epochs on a ladder with which `mf` is as good, and the worst of these ratios counts. The peer's time is
-         its fit alone. Ours is all of a real job between reading and writing, its checkpoints and scoring included.
+rmse     Each peer is fitted for its default of 20 epochs, and for 5. Its time is set against that of the fewest epochs
+         on a ladder with which `mf` is as good. The peer's time is its fit alone. Ours is all of a real job between
+         reading and writing, its checkpoints and scoring included.
 command  From the command line to the files, 20 epochs each, against a script with pandas and the peer. The cluster is
          up, and has run one `mf` job.
 scaling  The time of training on one rank and on two, and the time and peak memory of the job at ten times the ratings.
@@ -28,6 +28,7 @@ import pyarrow.csv
 from harness import latest
 
 from benchmarks.stage import PROGRAMS, Score, run_job, running_cluster, scratch
+from closeranks.wording import counted
 
 SHAPES = {"dense": (3000, 2000, 600_000), "sparse": (20_000, 8000, 600_000)}  # users, items, ratings
 LARGE = (60_000, 15_000, 10_000_000)
@@ -59,9 +60,16 @@ def ours(cluster, files, ranks, *options, output=()):
 
 
 def theirs(peer, files, folder, cores, *ladder):
-    command = [sys.executable, "-W", "ignore", PROGRAMS / "mf_peer.py", peer.lower(), *files, folder / "peer", cores]
-    printed = subprocess.run(list(map(str, [*command, *ladder])), capture_output=True, text=True, check=True).stdout
-    return [tuple(map(float, line.split()[1:])) for line in printed.splitlines() if line.startswith("result")]
+    """The script's seconds, and for each number of epochs the fit's seconds and the test RMSE."""
+    words = [sys.executable, "-W", "ignore", PROGRAMS / "mf_peer.py", peer.lower(), *files, folder / "peer", cores]
+    # With threads, LIBMF now and then never returns. Such a run does not count against it.
+    patience_s = 5 + files[0].stat().st_size / 1e6 if cores > 1 else None
+    run = functools.partial(subprocess.check_output, list(map(str, [*words, *ladder])), text=True, timeout=patience_s)
+    for _ in range(5):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            seconds, printed = timed(run)
+            return seconds, [tuple(map(float, found)) for found in re.findall(r"result (\S+) (\S+)", printed)]
+    sys.exit(f"{peer} hung five times")
 
 
 def timed(run):
@@ -82,12 +90,13 @@ def to_the_same_rmse(score, cluster, folder, sets):
     for name, files in sets.items():
         for peer, cores, target in PEERS:
             races = []
-            for peer_s, rmse in theirs(peer, files, folder, cores, 5, 10, 20):
+            for peer_s, rmse in theirs(peer, files, folder, cores, 5, 20)[1]:
                 epochs = next((it for it in LADDER if fit(files, cores, it)[1] <= rmse), None)
-                our_s = fit(files, cores, epochs)[0] if epochs else np.inf
+                our_s = median(functools.partial(ours, cluster, files, cores, "--epochs", epochs))[0] if epochs else np.inf
                 races.append((peer_s / our_s, f"{our_s:.3f} s against {peer_s:.2f} s to {rmse:.4f}"))
-            ratio, detail = min(races)
-            score.show(f"{name}, {cores} of each: {peer}", f"{ratio:.1f}x: {detail}", f"{target}x", ratio >= target)
+            for what, (ratio, detail) in zip(("5 epochs", "default 20"), races, strict=True):
+                title = f"{name}, {counted(cores, 'core')}: {peer}'s {what}"
+                score.show(title, f"{ratio:.1f}x: {detail}", f"{target}x", ratio >= target)
 
 
 def whole_command(score, cluster, folder, sets):
@@ -96,10 +105,10 @@ def whole_command(score, cluster, folder, sets):
             job = functools.partial(ours, cluster, files, cores, output=("--output", folder / "out"))
             our_s, (_, our_rmse) = median(functools.partial(timed, job))
             assert round(json.loads((folder / "out/result.json").read_text())["test_rmse"] - our_rmse, 4) == 0
-            peer_s, [(_, rmse)] = timed(functools.partial(theirs, peer, files, folder, cores, 20))
+            peer_s, [(_, rmse)] = theirs(peer, files, folder, cores, 20)
             figure = f"{peer_s / our_s:.1f}x: {our_s:.2f} s to {our_rmse:.3f}, {peer_s:.2f} s to {rmse:.3f}"
             met = peer_s / our_s >= target and our_rmse <= rmse
-            score.show(f"{name}, {cores} of each, file to result: {peer}", figure, f"{target}x", met)
+            score.show(f"{name}, {counted(cores, 'core')}, file to result: {peer}", figure, f"{target}x", met)
 
 
 def peak_memory(cluster, files):
