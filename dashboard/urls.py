@@ -1,7 +1,7 @@
 from django.urls import include, path
 
 from dashboard import views
-from dashboard.pages import faults, job, jobs, node, nodes, overview
+from dashboard.pages import faults, job, jobs, node, nodes, overview, rotation
 
 urlpatterns = [
     path("", include("controlplane.api.urls")),
@@ -9,6 +9,7 @@ urlpatterns = [
     path("", views.show, {"build": overview.build}, name="overview"),
     path("jobs", views.show, {"build": jobs.build}, name="jobs"),
     path("jobs/<int:id>", views.show, {"build": job.build}, name="job"),
+    path("jobs/<int:id>/rotation", views.show, {"build": rotation.build}, name="rotation"),
     path("faults", views.show, {"build": faults.build}, name="faults"),
     path("nodes", views.show, {"build": nodes.build}, name="nodes"),
     path("nodes/<str:name>", views.show, {"build": node.build}, name="node"),
