@@ -17,7 +17,7 @@ LARGEST = 2**31 - 1
 class Invalid(ValueError):
     """The request cannot be carried out as it stands. The text says why."""
 
-    def __init__(self, field: str, problem: str) -> None:
+    def __init__(self, problem: str, field: str = "") -> None:
         super().__init__(problem)
         self.field = field
 
@@ -26,7 +26,7 @@ def accept(program: Program, policy: Policy) -> Policy:
     """The policy with its defaults filled in. Raises `Invalid`."""
     check_placement(policy.placement)
     for field, problem in _problems(program, policy):
-        raise Invalid(field, problem)
+        raise Invalid(problem, field)
     if policy.devices_per_rank is None and all(app.kind is AppKind.BUILT_IN for app in program.apps):
         return replace(policy, devices_per_rank=0)
     return policy
@@ -38,7 +38,7 @@ def check_placement(request: placement.Request) -> None:
     except placement.PlacementError as error:
         # The field at fault is the last one without which the same is not said.
         cleared = (name for name in ("bind_to", "rank_by", "map_by") if not _fails(request, name, str(error)))
-        raise Invalid(next(cleared, "ranks"), str(error)) from None
+        raise Invalid(str(error), next(cleared, "ranks")) from None
 
 
 def _fails(request: placement.Request, without: str, message: str) -> bool:
