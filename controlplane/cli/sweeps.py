@@ -119,7 +119,7 @@ def _follow(client: Client, id: int, csv: Path | None) -> Row:
                 say(news)
             if (
                 csv
-                and now["active"]
+                and now["ended_at"] is None
                 and at > save_at
                 and saved != now["trials"]
                 and (csv.is_file() or not csv.exists())
@@ -144,6 +144,7 @@ def _show_results(client: Client, found: Row, count: int = 1) -> None:
         show_rows(best, columns)
     elif found["trials"]["diverged"]:
         print("No point has a finite result in all its repeats.")
+    sys.stdout.flush()
     if failed and (first := client.get(f"sweeps/{id}/trials", state="failed", limit=1)):
         job = first[0]["job"]
         if found["needs_attention"]:

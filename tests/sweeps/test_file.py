@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controlplane.core.submission import Invalid
 from controlplane.core.sweeps import commands, spec
+from controlplane.core.sweeps.document import Mistake
 from controlplane.core.sweeps.keys import point_key
 
 
@@ -179,7 +179,7 @@ BOMB = "".join(f"\n  k{n}: &a{n} [{f'*a{n - 1},' * 9 if n else 1}]" for n in ran
     ids=lambda it: it[:30],
 )
 def test_a_mistake_is_refused_with_its_place(text, message):
-    with pytest.raises(Invalid, match=message):
+    with pytest.raises(Mistake, match=message):
         read(text)
 
 

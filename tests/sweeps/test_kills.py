@@ -50,7 +50,8 @@ def test_killing_each_part_in_turn_neither_loses_nor_repeats_a_trial(new_cluster
 
     trials = project.trials
     assert [(it["state"], it["value"]) for it in trials] == [("succeeded", it["params"]["a"]) for it in trials]
-    assert len(list(cluster.api.each("jobs", sweep=project.id))) == len(trials) == cap
+    assert len({it["job"] for it in trials}) == len(trials) == cap
+    assert {it["state"] for it in cluster.api.each("jobs", sweep=project.id)} == {"succeeded"}
     listed = project.run("--dry-run", "--fresh").stdout.splitlines()[1:]
     assert listed == [f"a={it['params']['a']} #0" for it in sorted(trials, key=lambda it: it["id"])][:1000]
 

@@ -14,6 +14,7 @@ LOSS = "metric: {name: loss}\n"
 
 def test_a_grid_runs_each_trial_once_and_names_the_best_point_of_each_context(project):
     project.program("""
+        cr.init()
         assert f"--x={p['x']}" in sys.argv and f"--seed={cr.repeat()}" in sys.argv
         cr.log(score=p["sign"] * p["x"] + p["seed"], other=7)
         (cr.output_dir() / "who").write_text(f"{p['sign']} {p['x']} {p['seed']}")
@@ -85,6 +86,17 @@ def test_a_changed_program_stops_and_asks(project):
     assert "Submitting 2/2" in project.run("--fresh").stdout
     assert [it["loss"] for it in project.rows] == ["2.0", "2.0"]
     assert [it["value"] for it in project.cluster.api.get(f"sweeps/{first}/trials")] == [1, 2]
+
+
+def test_an_input_that_a_widened_file_names_is_watched_and_a_file_that_trials_write_is_not(project):
+    project.program("open(p['notes'], 'a').write('more')")
+    text = f"parameters: {{notes: {{value: {project.folder}/notes.txt}}, data: {{values: [%s]}}}}"
+    for count in (1, 2, 3):
+        (project.folder / f"{count}.csv").write_text("1")
+        project.file(text % ", ".join(f"{number + 1}.csv" for number in range(count)))
+        project.run()
+    (project.folder / "2.csv").write_text("2")
+    assert "Error: 2.csv changed since" in project.run(code=1).stderr
 
 
 def test_a_failed_trial_runs_again_only_when_asked(project):

@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from controlplane.core.sweeps.recipes import Recipe
 from controlplane.core.sweeps.spec import Spec
@@ -69,3 +69,9 @@ def between(
         old, new = files_of(before.code), files_of(now.code)
         yield from (name for name, file in old.items() if name not in now.inputs and new.get(name) != file)
         yield from (name for name, file in new.items() if file.is_code and name not in old)
+
+
+def with_new_inputs(before: Fingerprint, now: Fingerprint, earlier_text: str) -> Fingerprint:
+    """Watch the inputs that the file has come to name. One that it named before it existed is what trials write."""
+    new = {name: sha256 for name, sha256 in now.inputs.items() if posixpath.basename(name) not in earlier_text}
+    return replace(before, inputs=new | before.inputs)

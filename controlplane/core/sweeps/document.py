@@ -9,10 +9,14 @@ from typing import Any, NoReturn
 
 import yaml
 
-from controlplane.core.submission import LARGEST, Invalid
+from controlplane.core.submission import LARGEST
 
 MOST_CHARACTERS, MOST_ENTRIES, MOST_DEPTH = 500_000, 100_000, 30
 _TAG = "tag:yaml.org,2002:"
+
+
+class Mistake(ValueError):
+    """The file cannot be run as it stands. The text says why and, where it can, on which line."""
 
 
 class _Loader(yaml.CSafeLoader):
@@ -33,7 +37,7 @@ class Entry:
     written: str = ""  # a scalar, as it stands in the file
 
     def refuse(self, problem: str) -> NoReturn:
-        raise Invalid(f"line {self.line}: {self.path or 'the file'} {problem}")
+        raise Mistake(f"line {self.line}: {self.path or 'the file'} {problem}")
 
     def mapping(self, known: Collection[str] | None = None) -> "dict[str, Entry]":
         if not isinstance(self.content, dict):
@@ -103,7 +107,7 @@ def advice(given: str, known: Collection[str]) -> str:
 
 def read(text: str) -> Entry:
     if len(text) > MOST_CHARACTERS:
-        raise Invalid(f"a sweep file has at most {MOST_CHARACTERS:,} characters")
+        raise Mistake(f"a sweep file has at most {MOST_CHARACTERS:,} characters")
     try:
         _check_depth(text)
         loader = _Loader(text)
@@ -111,13 +115,13 @@ def read(text: str) -> Entry:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         tab = "\t" in "".join(text.split("\n")[line - 1 : line])
-        raise Invalid(
+        raise Mistake(
             f"line {line}: this is not YAML: {error.problem}{'. Indent with spaces, not tabs' * tab}"
         ) from None
     except (yaml.YAMLError, UnicodeError):
-        raise Invalid("the file has a control character, or is not UTF-8 text") from None
+        raise Mistake("the file has a control character, or is not UTF-8 text") from None
     if root is None:
-        raise Invalid("the file is empty")
+        raise Mistake("the file is empty")
     return _Builder(loader).entry(root, "", root.start_mark.line + 1, 0)
 
 
@@ -127,18 +131,19 @@ def _check_depth(text: str) -> None:
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MOST_DEPTH:
-            raise Invalid(f"line {event.start_mark.line + 1}: the file is nested more than {MOST_DEPTH} deep")
+            raise Mistake(f"line {event.start_mark.line + 1}: the file is nested more than {MOST_DEPTH} deep")
 
 
 class _Builder:
     def __init__(self, loader: _Loader) -> None:
-        self._loader, self._count = loader, 0
+        self._loader, self._count, self._characters = loader, 0, 0
 
     def entry(self, node: yaml.Node, path: str, line: int, depth: int) -> Entry:
         self._count += 1
-        if self._count > MOST_ENTRIES or depth > MOST_DEPTH:
-            raise Invalid(
-                f"line {line}: with its aliases written out, the file has over {MOST_ENTRIES:,} values "
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._count > MOST_ENTRIES or self._characters > 4 * MOST_CHARACTERS or depth > MOST_DEPTH:
+            raise Mistake(
+                f"line {line}: with its aliases written out, the file is too long, has over {MOST_ENTRIES:,} values "
                 f"or is nested more than {MOST_DEPTH} deep"
             )
         if isinstance(node, yaml.MappingNode):
@@ -165,8 +170,8 @@ class _Builder:
         own: dict[str, Entry] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarNode) or not key.value.isprintable():
-                Entry(path, line, None).refuse("has a key that is not a plain name")
+            if not isinstance(key, yaml.ScalarNode) or len(key.value) > 200 or not key.value.isprintable():
+                Entry(path, line, None).refuse("has a key that is not a plain name of up to 200 characters")
             if key.tag == _TAG + "merge":
                 merged = self.entry(value, path, line, depth)
                 for source in reversed(merged.content) if isinstance(merged.content, list) else [merged]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from closeranks.messages.job import App, AppKind, Input, Place, Program, Trial
 from controlplane.core import placement, submission
-from controlplane.core.submission import Invalid
 from controlplane.core.sweeps import commands
 from controlplane.core.sweeps.distributions import Choice
+from controlplane.core.sweeps.document import Mistake
 from controlplane.core.sweeps.space import Params
 from controlplane.core.sweeps.spec import Context, Spec
 from controlplane.core.terms import NamedHost, Policy
@@ -67,10 +67,10 @@ class Recipe:
 
 
 def make(context: Context, source: Source) -> Recipe:
-    """Raises `Invalid`."""
+    """Raises `Mistake`, or what a job with these options would."""
     options, app = context.options, source.app
     if unset := (_variables(context) | commands.wanted_variables(app.args)) - source.variables.keys():
-        raise Invalid(f"the variable {min(unset)} is not set where the file is submitted. Set it, or write its value")
+        raise Mistake(f"the variable {min(unset)} is not set where the file is submitted. Set it, or write its value")
     directory = source.directory.path if source.directory else source.code_root
     program = Program(
         apps=[replace(app, args=[commands.with_variables(word, source.variables) for word in app.args])],
@@ -99,14 +99,14 @@ def _policy(context: Context, source: Source) -> Policy:
     options = context.options
     try:
         if absent := set(_texts(context)) - source.texts.keys():
-            raise Invalid(f"{min(absent)} did not come with the sweep file. Submit with `closeranks sweep`")
+            raise Mistake(f"{min(absent)} did not come with the sweep file. Submit with `closeranks sweep`")
         if options.hostfile and options.host:
-            raise Invalid("name the nodes with either `hostfile` or `host`")
+            raise Mistake("name the nodes with either `hostfile` or `host`")
         hosts = placement.parse_hosts(",".join(options.host)) if options.host else []
         hosts = placement.parse_hostfile(source.texts[options.hostfile]) if options.hostfile else hosts
         layout = source.texts.get(placement.layout_path(options.placement.get("map_by")) or "")
     except placement.PlacementError as error:
-        raise Invalid(str(error)) from None
+        raise Mistake(str(error)) from None
     request = placement.Request((options.ranks,), layout=layout, **options.placement)
     return Policy(request, tuple(NamedHost(it.name, it.slots, it.max_slots) for it in hosts), **options.policy)
 

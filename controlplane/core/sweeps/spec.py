@@ -1,4 +1,4 @@
-"""What a sweep file asks for. `read` raises `Invalid`, with the line, for all that is wrong with one."""
+"""What a sweep file asks for. `read` raises `Mistake`, with the line, for all that is wrong with one."""
 
 import enum
 import json
@@ -14,6 +14,7 @@ from controlplane.core.sweeps.options import Options
 from controlplane.core.sweeps.space import Params, Space
 
 MOST_TRIALS, MOST_CONTEXTS, MOST_PARAMETERS, MOST_REPEATS = 10_000_000, 500, 500, 1000
+MOST_VALUES = 500_000
 MOST_POINT_CHARACTERS = 100_000  # Linux takes no argument above 128 KiB
 _REMARKS = ("description", "project", "entity", "apiVersion", "kind", "controller")
 _OF_A_CONTEXT = ("fixed", "parameters", "program", "command", "description", *options.KEYS)
@@ -127,6 +128,7 @@ def _contexts(root: Entry, top: Mapping[str, Entry], method: Method, repeat_as: 
         top["contexts"].refuse(f"must name from 1 to {MOST_CONTEXTS} contexts")
     cap, grid = top["run_cap"].whole(1) if "run_cap" in top else None, method is Method.GRID
     shared = dict(_parameters(top.get("parameters"), (), grid))
+    listed = 0
     for name, entry in sorted(named.items()):
         if "contexts" in top and not 0 < len(name) <= 100:
             entry.refuse("must have a name of 1 to 100 characters")
@@ -143,6 +145,9 @@ def _contexts(root: Entry, top: Mapping[str, Entry], method: Method, repeat_as: 
             root.refuse("needs `parameters`, with at least one")
         if len(parameters) > MOST_PARAMETERS:
             entry.refuse(f"has more than {MOST_PARAMETERS} parameters")
+        listed += sum(it.size for it in parameters.values() if isinstance(it, Choice))
+        if listed > MOST_VALUES:
+            top["contexts"].refuse(f"have more than {MOST_VALUES:,} listed values between them")
         names = {path[0] for path in parameters}
         if repeat_as in names:
             (top.get("repeat_as") or top["repeats"]).refuse(
@@ -182,7 +187,7 @@ def _fixed(group: Entry | None, path: tuple[str, ...]) -> Iterator[tuple[tuple[s
 
 def _members(group: Entry | None) -> Iterator[tuple[str, Entry]]:
     for name, entry in group.mapping().items() if group else ():
-        yield (name, entry) if 0 < len(name) <= 200 else entry.refuse("must have a name of 1 to 200 characters")
+        yield (name, entry) if name else entry.refuse("must have a name")
 
 
 def _bounded(entry: Entry, distribution: Distribution) -> Distribution:

@@ -45,10 +45,11 @@ def new_points(
 ) -> list[Point]:
     """Up to `wanted`, or fewer after a bounded search. `find` says which of some keys the sweep has already."""
     numbers = {name: it.number for name, it in tallies.items() if it.is_open}
-    searching = any(tallies[name].misses for name in numbers)
+    # Where earlier points were no new ones, these may not be either.
+    spare = max((4 * (it.misses + wanted) for it in tallies.values() if it.number > it.points), default=0)
     candidates: list[Point] = []
     turns = {name: tallies[name].points for name in numbers}
-    while turns and len(candidates) < (LOOKS_PER_STEP if searching else wanted):
+    while turns and len(candidates) < max(wanted, min(spare, LOOKS_PER_STEP)):
         name = min(turns, key=turns.__getitem__)
         candidates.append(Point.of(name, spec.point(name, numbers[name], seed)))
         numbers[name], turns[name] = numbers[name] + 1, turns[name] + 1

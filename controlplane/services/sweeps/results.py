@@ -16,6 +16,7 @@ from controlplane.core.sweeps import keys
 from controlplane.core.sweeps.progress import ENDED, RESULTS, SweepState, TrialState
 from controlplane.core.sweeps.space import Params
 from controlplane.core.sweeps.table import Row, Table
+from controlplane.core.terms import JobState
 from controlplane.models import Sweep, Trial
 from controlplane.services.errors import invalid
 from controlplane.services.paging import Page
@@ -117,6 +118,7 @@ def page(sweep: Sweep, cursor: str, limit: int, context: str | None = None, stat
 
 
 def waiting_for(sweep: Sweep) -> str:
-    """Why the oldest of its jobs that have not ended is still queued, if it is."""
+    """Why the oldest of its jobs that have not ended waits, if it does."""
     flying = sweep.trials.filter(state=TrialState.RUNNING).order_by("id")
-    return flying.values_list("job__waiting_for", flat=True).filter(job__isnull=False).first() or ""
+    state, reason = flying.values_list("job__state", "job__waiting_for").first() or ("", "")
+    return "" if state == JobState.STOPPING else reason or ""

@@ -18,6 +18,7 @@ from django.utils import timezone
 from controlplane.core.submission import Invalid
 from controlplane.core.sweeps import changes, progress, recipes, spec, walking
 from controlplane.core.sweeps.changes import CodeFile, Fingerprint
+from controlplane.core.sweeps.document import Mistake
 from controlplane.core.sweeps.progress import ENDED, RESULTS, Probation, Progress, SweepState, Tally, TrialState
 from controlplane.core.sweeps.recipes import Outline, Recipe, Source
 from controlplane.core.sweeps.space import Params
@@ -86,7 +87,7 @@ def submit(
                 owner, files or {}, recipes.outline(wish, context, BUILT_IN_NAMES)
             )
             made[context.name] = recipes.make(context, source)
-        except Invalid as error:
+        except (Mistake, Invalid) as error:
             raise invalid("text", f"{context.name}{context.name and ': '}{error}") from None
     if not (name := name or wish.name or ""):
         raise invalid("name", "the sweep needs a name, by which it is resumed: give one, or put `name` in the file")
@@ -115,7 +116,7 @@ def outline(text: str) -> tuple[str | None, dict[str, Outline]]:
 def _read(text: str) -> Spec:
     try:
         return spec.read(text)
-    except Invalid as error:
+    except Mistake as error:
         raise invalid("text", str(error)) from None
 
 
@@ -123,7 +124,7 @@ def _among(owner: User, files: Mapping[str, str], wants: Outline) -> Source:
     try:
         program = commands.program_for(owner, wants.example, files, needs=wants.needs)
     except Refusal as refusal:
-        raise Invalid(str(refusal)) if "command" in refusal.fields else refusal from None
+        raise Mistake(str(refusal)) if "command" in refusal.fields else refusal from None
     app = replace(program.apps[0], args=wants.command[len(wants.example) - len(program.apps[0].args) :])
     return Source(app, program.code, program.code_root, inputs=program.inputs)
 
@@ -166,6 +167,8 @@ class _Submit:
             now = changes.fingerprint(wish, recipe)
             if found := list(changes.between(self._prints.setdefault(context, now), now, files_of)):
                 self._changed[context], self._prints[context] = found, now
+            elif self._before:
+                self._prints[context] = changes.with_new_inputs(self._prints[context], now, self._before.text)
 
     def _require_consent(self) -> None:
         if not self._changed or self._reuse:
@@ -187,8 +190,9 @@ class _Submit:
         return found is not None and repeat < self._wish.repeats and found.space.holds(msgspec.json.decode(params_json))
 
     def _runs_again(self) -> Q:
-        failed = Q(state=TrialState.FAILED)
-        return Q(state=TrialState.CANCELLED) | (failed if self._retry_failed else failed & Q(context__in=self._changed))
+        """Without `reuse`, a context that has changed has no results, and its failures were the old program's."""
+        failed, mended = Q(state=TrialState.FAILED), [] if self._reuse else list(self._changed)
+        return Q(state=TrialState.CANCELLED) | (failed if self._retry_failed else failed & Q(context__in=mended))
 
     def _blank(self) -> Progress:
         return Progress(self._wish.repeats, {name: Tally(it.most_points) for name, it in self._wish.contexts.items()})

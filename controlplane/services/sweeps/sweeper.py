@@ -91,6 +91,7 @@ class Sweeper:
             except Exception as error:  # one sweep cannot jam the others, or the jobs
                 log.exception("Cannot go on with sweep %s", id)
                 watch.seen, watch.due_at, sweep = Seen(), math.inf, control.locked(id)
+                rows.write(sweep, active=False)  # until somebody resumes or cancels it
                 if sweep.state == SweepState.RUNNING:
                     reason = f"The control plane cannot go on with it, and its log says more: {error}"
                     rows.write(sweep, state=SweepState.PAUSED, reason=reason)

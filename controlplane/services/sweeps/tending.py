@@ -66,7 +66,7 @@ class Tending:
                 seen.queued = {it.job for it in flights if it.state is JobState.QUEUED and not it.started}
                 self._fill(min(ahead - len(seen.queued), self._room(flights)), flights)
         self._recall(flights, prune)
-        if sweep.state == SweepState.RUNNING and now.is_complete:
+        if now.is_complete and (sweep.state == SweepState.RUNNING or sweep.reason == control.PAUSED_ON_REQUEST):
             rows.write(sweep, state=SweepState.FINISHED, reason=now.summary(), ended_at=timezone.now())
         active = sweep.state == SweepState.RUNNING or bool(seen.flying) or seen.unfinished
         if rows.write(sweep, counts=msgspec.to_builtins(now), active=active):
@@ -134,8 +134,8 @@ class Tending:
 
     def _is_needless(self, trial: Trial) -> bool:
         """Its context has reached the target, and the point has no other trial."""
-        later = self._sweep.trials.filter(point=trial.point, repeat=1)
-        return self._progress.tallies[trial.context].on_target and not later.exists()
+        on_target = self._progress.tallies[trial.context].on_target
+        return on_target and self._sweep.trials.filter(point=trial.point).count() == 1
 
     def _room(self, flights: list[_Flight]) -> int:
         """Where the next point depends on results, a trial counts against `parallel` until it has one."""
