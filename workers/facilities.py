@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from workers.cache import Cache
 from workers.courier import Courier
 from workers.endings import OomKills
-from workers.mirror import Spares
 from workers.processes import Children
+from workers.spares import Spares
 from workers.templates import Templates
 from workers.uplink import Uplink
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import shutil
 import socket
 from collections.abc import Iterator
 from functools import partial
@@ -126,7 +125,8 @@ class Job:
         if self._prepared is None or (self._prepared.done() and self._prepared.exception()):
             self._prepared = asyncio.create_task(self._workspace.prepare(assignment.generation > 0, self._on_notice))
         await asyncio.shield(self._prepared)
-        await self._workspace.receive_rank(order.rank, order.number, order.moved)
+        if await self._workspace.receive_rank(order.rank, order.number, order.moved) and assignment.program.trial:
+            await self._workspace.fetch_series(order.rank, self._metrics.path)
         meeting = None if built_in[order.app] else await self._meeting_place.find(assignment)
         return await starting.spawn(
             self._node, self._workspace, assignment, order, meeting, attempt.ticket, fds, self._on_notice
@@ -237,6 +237,6 @@ class Job:
         self._meeting_place.close()
         self._workspace.release()
         if remove:
-            await asyncio.to_thread(shutil.rmtree, self._workspace.folder, ignore_errors=True)
+            await self._workspace.remove()
         self.closed = True
         self._node.changed(urgent=not self._patient)

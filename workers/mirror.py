@@ -4,7 +4,6 @@ A trial that has ended hands its mirror on, cleared of all that it did. The next
 """
 
 import contextlib
-import itertools
 import os
 import shutil
 import time
@@ -13,8 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workers.submit_folder import FOLDER, LINK, Source, Stamp, stamp_of
-
-SPARE_S = 10
 
 
 @dataclass
@@ -117,30 +114,3 @@ def _remove_one(path: Path, stamp: Stamp) -> None:
         path.rmdir()
     else:
         path.unlink()
-
-
-class Spares:
-    """The mirrors that trials have handed on, by what they are mirrors of."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._numbers = folder, itertools.count()
-        self._spares: list[tuple[bytes, Path, Contents, float]] = []
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(exist_ok=True)
-
-    def keep(self, key: bytes, mirror: Mirror) -> None:
-        path = mirror.root.rename(self._folder / str(next(self._numbers)))
-        self._spares.append((key, path, mirror.contents, time.monotonic()))
-
-    def lend(self, key: bytes, mirror: Mirror) -> None:
-        if spare := next((it for it in reversed(self._spares) if it[0] == key), None):
-            self._spares = [it for it in self._spares if it is not spare]
-            with contextlib.suppress(OSError):
-                spare[1].rename(mirror.root)
-                mirror.contents = spare[2]
-
-    def expired(self) -> list[Path]:
-        """To be removed by the caller."""
-        old = [path for _, path, _, at in self._spares if time.monotonic() - at > SPARE_S]
-        del self._spares[: len(old)]
-        return old

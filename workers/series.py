@@ -102,11 +102,14 @@ class Series:
 
     def _earlier(self) -> dict[str, list[str]]:
         """As text, in which NaN equals itself."""
-        earlier = defaultdict(list)
-        for line in re.findall(rb"^\[%d,\d+,0,-.*\}\]$" % self._rank, self._spool.read_bytes(), re.MULTILINE):
+        points: dict[int, dict[str, float]] = {}  # by position
+        for line in re.findall(rb"^\[%d,-?\d+,0,-.*" % self._rank, self._spool.read_bytes(), re.MULTILINE):
             with contextlib.suppress(ValueError):  # a line that a full disk cut short
-                for name, value in json.loads(line)[5].items():
-                    earlier[name].append(repr(value))
+                _, _, _, position, _, points[position] = json.loads(line)
+        earlier = defaultdict(list)
+        for position in sorted(points):
+            for name, value in points[position].items():
+                earlier[name].append(repr(value))
         return earlier
 
     def _write(self, values: list[tuple[float, str, float]]) -> None:

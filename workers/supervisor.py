@@ -27,8 +27,8 @@ from workers.courier import Courier
 from workers.facilities import Facilities
 from workers.health import Health
 from workers.job import Job
-from workers.mirror import Spares
 from workers.processes import Children
+from workers.spares import Spares
 from workers.starting import own_template, warm_built_ins
 from workers.templates import Templates
 from workers.uplink import Uplink

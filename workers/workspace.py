@@ -30,6 +30,8 @@ from workers.workloads.shards import is_shard_of
 
 OUR_PACKAGES = ("workers", "dashboard", "controlplane")
 COPY_LIMIT = 64 << 20  # a larger input is a link to the cache's read-only file
+SMALL_SIZE = 1 << 20  # of a file that is removed without a thread
+EMPTY_JOB, EMPTY_RANK = b"job", b"rank"  # likenesses of spare folders
 TIMELESS = 1 << 62  # for a file in the cache, whose name says what it holds and whose time when it was last used
 
 
@@ -58,7 +60,8 @@ class Workspace:
         self._pinned: list[str] = []
         self._moving = asyncio.Lock()
         self._placed = folder / "placed.json"  # what the node itself put below the root, which is not an output
-        (folder / "ranks").mkdir(parents=True, exist_ok=True)
+        if node.spares.lend(EMPTY_JOB, folder) is None:
+            (folder / "ranks").mkdir(parents=True, exist_ok=True)
         marker = folder / "segment"
         if not marker.exists():
             marker.write_text(secrets.token_hex(8))
@@ -89,7 +92,7 @@ class Workspace:
                 self._fetched |= {str(it): str(self._mirror(str(it))) for it in (path, *absent_folders)}
         if not self._placed.exists():
             if program.trial:
-                self._node.spares.lend(self._likeness(), self._copies)
+                self._copies.contents = self._node.spares.lend(self._likeness(), self._root) or self._copies.contents
             wants_code = program.code and not self._copies.contents.has_code
             snapshot = await self.fetch(program.code, f"blobs/{program.code}") if program.code and wants_code else None
             for notice in await asyncio.to_thread(self._lay_out, snapshot, inputs):
@@ -174,15 +177,30 @@ class Workspace:
     def ranks_held(self) -> list[int]:
         return [int(path.name) for path in (self.folder / "ranks").iterdir()]
 
-    async def receive_rank(self, rank: int, attempt: int, moved: bool) -> None:
+    async def receive_rank(self, rank: int, attempt: int, moved: bool) -> bool:
+        """Returns whether its earlier attempts have left nothing on this node."""
         folder = self.rank_folder(rank)
         async with self._moving:
-            if folder.exists() and not moved:
-                return
-            shutil.rmtree(folder, ignore_errors=True)
-            (folder / "outputs").mkdir(parents=True)
+            if folder.exists():
+                if not moved:
+                    return False
+                shutil.rmtree(folder, ignore_errors=True)
+            if self._node.spares.lend(EMPTY_RANK, folder) is None:
+                (folder / "outputs").mkdir(parents=True)
         if attempt:
             await persist(lambda: self._download(folder, rank))
+        return attempt > 0
+
+    async def fetch_series(self, rank: int, spool: Path) -> None:
+        """What the rank has reported elsewhere, for a retry to be held against."""
+
+        def fetch() -> None:
+            with self._uplink.client.open("GET", f"{self.route}/series", rank=rank) as response:
+                lines = response.read()
+            with spool.open("ab", buffering=0) as file:
+                file.write(lines)
+
+        await persist(fetch)
 
     async def deliver_rank(self, rank: int, final: bool) -> None:
         folder = self.rank_folder(rank)
@@ -192,7 +210,22 @@ class Workspace:
                 files.append((ledger.name, ledger))
             if files or not final:  # a successor on another node waits to hear, even that there is nothing
                 await self._upload(files, rank)
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            await self._discard(folder, "outputs", EMPTY_RANK)
+
+    async def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            for entry in os.scandir(self.folder):
+                if entry.is_file() and entry.stat().st_size <= SMALL_SIZE:
+                    Path(entry.path).unlink()
+        await self._discard(self.folder, "ranks", EMPTY_JOB)
+
+    async def _discard(self, folder: Path, inner: str, likeness: bytes) -> None:
+        """One that holds nothing but the empty folder `inner` can serve again."""
+        with contextlib.suppress(OSError):
+            if os.listdir(folder) == [inner] and not (folder / inner).is_symlink() and not os.listdir(folder / inner):  # noqa: PTH208
+                self._node.spares.keep(likeness, folder)
+                return
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def deliver_new_files(self) -> None:
         """What the program wrote into the copies of its working directory and its code."""
@@ -212,7 +245,7 @@ class Workspace:
             with contextlib.suppress(OSError):  # then the next trial makes its own
                 if made or spoilt:
                     await asyncio.to_thread(self._copies.clear, made, spoilt)
-                self._node.spares.keep(self._likeness(), self._copies)
+                self._node.spares.keep(self._likeness(), self._root, self._copies.contents)
 
     async def _upload(self, files: list[tuple[str, Path]], rank: int | None) -> None:
         route = f"{self.route}/files"

@@ -2,7 +2,7 @@
 
 import msgspec
 from django.conf import settings
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.http.request import split_domain_port
 from ninja import Router
 
@@ -83,6 +83,11 @@ def take_spools(request: NodeRequest) -> object:
     refusals += [(job, "the control plane's disk is nearly full, and some metrics are missing too") for job in floods]
     metrics.take(request.auth, {it.job: it.metrics for it in batch if it.metrics and it.job in held - floods})
     return refusals
+
+
+@router.get("/jobs/{id}/series", include_in_schema=False)
+def fetch_series(request: NodeRequest, id: Id, rank: Id) -> HttpResponse:
+    return HttpResponse(metrics.series_of(_job(request, id), rank), "application/jsonl")
 
 
 @router.put("/jobs/{id}/files", include_in_schema=False)

@@ -62,6 +62,15 @@ def _rows(
                     yield job, text, rank, int(version), int(position), None if math.isnan(value) else value, at
 
 
+def series_of(job: Job, rank: int) -> bytes:
+    """What a rank has reported without joining its job, as lines of an attempt that `take` does not know."""
+    points = job.metrics.filter(rank=rank, version=0, position__lt=0).values_list("position", "at", "name", "value")
+    lines = (
+        [rank, -1, 0, place, at, {name: math.nan if it is None else it}] for place, at, name, it in points
+    )
+    return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
+
+
 def page(job: Job, name: str | None, rank: int | None, cursor: str, limit: int) -> paging.Page[Metric]:
     """Every point, in the order of the table's own index: by name, rank, version and position."""
     found = job.metrics.order_by(*_PLACE)
