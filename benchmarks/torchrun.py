@@ -1,4 +1,4 @@
-"""A DDP script under `closeranks torchrun` and under torchrun: `python -m benchmarks.torchrun [--device cuda]`.
+"""A DDP script under `closeranks torchrun` and torchrun: `python -m benchmarks.torchrun [--device cuda]`.
 
 Both get the same script and flags. The times end when every rank has finished an optimizer step, by the ranks' own
 clocks, and begin at the start of the command or at a SIGKILL, which goes to each rank in turn. Figures are medians.

@@ -7,21 +7,31 @@ import os
 import signal
 import socket
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from closeranks.errors import Error
 from workers.preloads import Experience
 from workers.processes import Children
-from workers.warm.request import PACKAGE, THREAD_VARIABLES, Request, Started
+from workers.warm.request import PACKAGE, THREAD_VARIABLES, Request, Started, Wish
 
 KEPT = 8
 PROGRAMS_KEPT = 1000
 FORK_S = 3
+# Forking a template with torch takes over 10 ms for each rank, one after another. So that is done ahead, once the
+# ranks before have got going, and as many times as there were of them.
+MOST_SPARES, SPARES_AFTER_S = 16, 0.25
 
 
 class NoTemplate(Error):
     """The interpreter cannot run our launcher: it is too old, say."""
+
+
+@dataclass(frozen=True)
+class Spare:
+    pid: int
+    sock: socket.socket
+    exit: asyncio.Future[int]
 
 
 @dataclass
@@ -29,6 +39,10 @@ class Template:
     pid: int
     sock: socket.socket
     ready: asyncio.Task[bytes]
+    spares: list[Spare] = field(default_factory=list)
+    spares_wanted: int = 0
+    ranks_in_a_row: int = 0
+    timer: asyncio.TimerHandle | None = None
 
 
 class Templates:
@@ -74,11 +88,39 @@ class Templates:
             if not await asyncio.shield(template.ready):
                 self._drop(template)
                 raise NoTemplate(f"{python} cannot run Closeranks' launcher, which needs Python 3.10 or newer")
-            started = _ask(template.sock, request, fds)
-            if started.pid:
+            if "torch" in preload:
+                self._plan_spares(template)
+            if template.spares and _ask(template.sock, Wish.CHECK).pid:
+                spare = template.spares.pop()
+                with spare.sock:
+                    if (started := _ask_for_rank(spare.sock, request, fds)).pid:
+                        return started, spare.exit
+                self._children.signal_group(spare.pid, signal.SIGKILL)
+            if (started := _ask_for_rank(template.sock, request, fds)).pid:
                 return started, self._children.expect(started.pid)
             self._drop(template)
         raise Error(f"the template process of {python} does not answer")
+
+    def _plan_spares(self, template: Template) -> None:
+        template.ranks_in_a_row += 1
+        template.spares_wanted = min(max(template.spares_wanted, template.ranks_in_a_row), MOST_SPARES)
+        if template.timer is not None:
+            template.timer.cancel()
+        template.timer = asyncio.get_running_loop().call_later(SPARES_AFTER_S, self._add_spare, template)
+
+    def _add_spare(self, template: Template) -> None:
+        template.ranks_in_a_row = 0
+        if len(template.spares) >= template.spares_wanted:
+            return
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            pid = _ask(template.sock, Wish.SPARE, [theirs.fileno()]).pid
+        if pid:
+            template.spares.append(Spare(pid, ours, self._children.expect(pid)))
+            template.timer = asyncio.get_running_loop().call_later(0, self._add_spare, template)
+        else:
+            ours.close()
+            self._drop(template)
 
     def _start(self, python: str, environment: Mapping[str, str], preload: tuple[str, ...]) -> Template:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -96,20 +138,28 @@ class Templates:
     def _drop(self, template: Template) -> None:
         self._templates = {key: kept for key, kept in self._templates.items() if kept is not template}
         self._children.signal_group(template.pid, signal.SIGKILL)
-        template.sock.close()
+        for sock in (template.sock, *(spare.sock for spare in template.spares)):
+            sock.close()  # at which a spare exits
+        template.spares.clear()
+        if template.timer is not None:
+            template.timer.cancel()
 
 
-def _ask(sock: socket.socket, request: Request, fds: Sequence[int]) -> Started:
-    """Blocks the event loop for the fork's few milliseconds, so that no new rank can be taken for a stray."""
+def _ask_for_rank(sock: socket.socket, request: Request, fds: Sequence[int]) -> Started:
     with os.fdopen(os.memfd_create("request"), "w") as file:
         json.dump(request, file)
         file.flush()
-        try:
-            sock.settimeout(FORK_S)
-            socket.send_fds(sock, [b"fork"], [file.fileno(), *fds])
-            return Started(*json.loads(sock.recv(64)))
-        except (OSError, ValueError):
-            return Started(0, False)
+        return _ask(sock, Wish.RANK, [file.fileno(), *fds])
+
+
+def _ask(sock: socket.socket, wish: Wish, fds: Sequence[int] = ()) -> Started:
+    """Blocks the event loop for the fork's few milliseconds, so that no new rank can be taken for a stray."""
+    try:
+        sock.settimeout(FORK_S)
+        socket.send_fds(sock, [wish.value], fds)
+        return Started(*json.loads(sock.recv(64)))
+    except (OSError, ValueError):
+        return Started(0, False)
 
 
 def _link(folder: Path, modules: Mapping[str, str]) -> None:

@@ -135,7 +135,7 @@ def test_a_variable_set_for_the_compiler_once_there_are_peers_restarts_the_gang_
     job = cluster.run("-n", 1, "--retries", 0, write_script(tmp_path, source))
     assert kinds(job) == [("unrecoverable", "restart")]
     assert "TORCHDYNAMO_SUPPRESS_ERRORS before importing the preloaded torch._dynamo" in job["faults"][0]["cause"]
-    assert cluster.logs(job["id"]).splitlines()[-1] == "True"
+    assert cluster.logs(job["id"]).split()[-1] == "True"
 
 
 def test_a_traceback_has_the_programs_frames_alone(cluster, tmp_path):
@@ -197,3 +197,23 @@ def test_heavy_packages_of_earlier_attempts_are_preloaded_if_safe_and_never_out_
     assert wait_for(lambda: (text := printed()).startswith("timm") and text) == "timm 1 0 True\n"
     (packages / "timm.py").write_text("VALUE = 22")
     assert printed().endswith("22 0 True\n")
+
+
+def test_a_rank_forked_ahead_has_its_own_seed_and_may_have_died_meanwhile(cluster, tmp_path):
+    script = write_script(tmp_path, "import os, torch\nprint(os.getpid(), torch.initial_seed())")
+
+    def spares():
+        waiting = [it for it in cluster.processes("torch._dynamo") if sum(it.cpu_times()[:2]) < 0.5]
+        return {it.pid: it for it in waiting}
+
+    def run():
+        lines = cluster.cli("run", "-n", 2, "--retries", 0, "--host", node, script).stdout.splitlines()
+        return [[int(line.split()[column]) for line in lines] for column in (1, 2)]
+
+    node = cluster.api.get("nodes")[0]["name"] + ":2"
+    run()
+    wait_for(lambda: (before := spares()) and (found := run()) and set(found[0]) <= before.keys())
+    assert len(set(run()[1])) == 2
+    for spare in wait_for(spares).values():
+        spare.kill()
+    assert len(run()[0]) == 2

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import enum
 import signal
 from typing import NamedTuple
 
@@ -18,6 +19,14 @@ RANK_VARIABLES = (
     "TORCHELASTIC_R",
 )
 COMPILER = "torch._dynamo"
+
+
+class Wish(bytes, enum.Enum):
+    """What the supervisor asks of a template. Each is answered with `Started`."""
+
+    RANK = b"rank"
+    SPARE = b"spare"  # a process that waits, on the socket that comes with this, to be made a rank
+    CHECK = b"check"  # only whether the template is still up to date
 
 
 class Request(NamedTuple):

@@ -17,7 +17,7 @@ from closeranks.messages.job import AppKind
 from . import launcher, pytorch
 from .leaving import Leaving
 from .preloading import Preloader, Unsafe
-from .request import Request, Started
+from .request import Request, Started, Wish
 from .thaw import Preloaded
 
 LIBRARY = ("numpy", "numpy.random", "closeranks.api")
@@ -59,36 +59,68 @@ def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[
     """Returns only in a new rank process."""
     sock.send(b"ready")
     while True:
-        _, fds, _, _ = socket.recv_fds(sock, 16, 5)
-        if not fds or preloaded.outdated():
-            with contextlib.suppress(OSError):
-                sock.send(json.dumps(Started(0, False)).encode())
+        wish, fds, _, _ = socket.recv_fds(sock, 16, 5)
+        if not wish or preloaded.outdated():
+            _answer(sock, Started(0, False))
             os._exit(0)
-        request = Request(*json.loads(os.pread(fds[0], os.fstat(fds[0]).st_size, 0)))
-        warm = request.kind != AppKind.EXECUTABLE and not request.cold and not preloaded.hides(request)
-        # Forking twice makes the rank a child of the supervisor, which so learns of its death from waitpid.
-        middle = os.fork()
-        if not middle:
-            pid = os.fork()
-            if not pid:
-                _settle_in(request, supervisor, fds)
+        if wish == Wish.CHECK:
+            _answer(sock, Started(os.getpid(), True))
+        elif wish == Wish.SPARE:
+            if _fork(sock, supervisor, True):
+                sock.close()
+                return _stand_by(socket.socket(fileno=fds[0]), preloaded)
+        else:
+            request, warm = _read(fds[0], preloaded)
+            if _fork(sock, supervisor, warm):
+                _settle_in(request, fds)
                 return request, warm, fds[3:]
-            sock.send(json.dumps(Started(pid, warm)).encode())
-            os._exit(0)
-        os.waitpid(middle, 0)
         for fd in fds:
             os.close(fd)
 
 
-def _settle_in(request: Request, supervisor: int, fds: list[int]) -> None:
+def _stand_by(sock: socket.socket, preloaded: Preloaded) -> tuple[Request, bool, list[int]]:
+    """As a spare, which becomes a rank with no fork."""
+    with sock:
+        _, fds, _, _ = socket.recv_fds(sock, 16, 5)
+        if not fds:
+            os._exit(0)
+        request, warm = _read(fds[0], preloaded)
+        _answer(sock, Started(os.getpid(), warm))
+    _settle_in(request, fds)
+    return request, warm, fds[3:]
+
+
+def _read(fd: int, preloaded: Preloaded) -> tuple[Request, bool]:
+    """The request, and whether it can start warm."""
+    request = Request(*json.loads(os.pread(fd, os.fstat(fd).st_size, 0)))
+    return request, request.kind != AppKind.EXECUTABLE and not request.cold and not preloaded.hides(request)
+
+
+def _answer(sock: socket.socket, started: Started) -> None:
+    with contextlib.suppress(OSError):
+        sock.send(json.dumps(started).encode())
+
+
+def _fork(sock: socket.socket, supervisor: int, warm: bool) -> bool:
+    """True in the new process. Forking twice makes it a child of the supervisor, which so learns of its death."""
+    if middle := os.fork():
+        os.waitpid(middle, 0)
+        return False
+    if pid := os.fork():
+        _answer(sock, Started(pid, warm))
+        os._exit(0)
     os.setsid()
+    while os.getppid() not in (supervisor, 1) and Path(f"/proc/{supervisor}").exists():
+        os.sched_yield()
+    linux.die_with(supervisor, signal.SIGKILL)
+    return True
+
+
+def _settle_in(request: Request, fds: list[int]) -> None:
     for fd, standard in ((fds[1], 1), (fds[2], 2)):
         os.dup2(fd, standard)
     for fd in fds[:3]:
         os.close(fd)
-    while os.getppid() not in (supervisor, 1) and Path(f"/proc/{supervisor}").exists():
-        os.sched_yield()
-    linux.die_with(supervisor, signal.SIGKILL)
     # While the rank lives, its orphans stay below it. So whatever the supervisor inherits belongs to a dead rank.
     linux.adopt_orphans()
     with contextlib.suppress(OSError):  # when memory runs out, the kernel should take a rank and not the supervisor

@@ -123,12 +123,16 @@ class Watch:
     def _check(self, reached: list[str]) -> None:
         ahead = sys.path[: sys.path.index(self._path[-1])] if self._path[-1] in sys.path else sys.path
         hidden = {name for entry in ahead if entry not in self._path for name in modules_in(Path(entry))}
+        lessons, names = [], set()
         # The compiler's variables are mostly set at the top too, when starting again costs least.
         for unit in [*reached, *[COMPILER] * ("torch" in reached and COMPILER in self._awaited)]:
             changed = self._changed_for(unit)
             if changed or unit in hidden:
                 curable = unit not in hidden and (unit != COMPILER or "torch" in reached)
-                self._start_again(Lesson(unit, stale=True, variables=changed if curable else None), changed)
+                lessons.append(Lesson(unit, stale=True, variables=changed if curable else None))
+                names |= changed.keys()
+        if lessons:
+            self._start_again(lessons, ", ".join(sorted(names)) or "sys.path")
 
     def _changed_for(self, unit: str) -> dict[str, str | None]:
         prefixes = (f"{unit.upper()}_", *PREFIXES.get(unit, ()))
@@ -140,13 +144,12 @@ class Watch:
             and value != self._set_by_imports.get(name, loaded)
         }
 
-    def _start_again(self, lesson: Lesson, changed: Mapping[str, object]) -> None:
+    def _start_again(self, lessons: list[Lesson], what: str) -> None:
         if self._teacher is not None:
-            self._teacher.tell(lesson)
+            for lesson in lessons:
+                self._teacher.tell(lesson)
             if _has_peers():  # which would not follow this rank alone back to the top
-                what = ", ".join(changed) or "sys.path"
-                supervisor.die(
-                    Ending.UNRECOVERABLE, f"it changed {what} before importing the preloaded {lesson.module}"
-                )
+                cause = f"it changed {what} before importing the preloaded {lessons[0].module}"
+                supervisor.die(Ending.UNRECOVERABLE, cause)
         supervisor.flush_output()
         self._start_cold()
