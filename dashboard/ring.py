@@ -41,10 +41,11 @@ def ring(row: Row, step: int, following: list[int] | None) -> Ring:
         if following and following[block] != rank and rank % every == 0:
             start, end = RADIUS * toward(rank), RADIUS * toward(following[block])
             # Bent to one side, so that two blocks which swap places do not share a line.
-            bend = (start + end) * 0.4 - (end - start) * 0.1j
+            bend = (start + end) * 0.4 + (end - start) * 0.1j
             start, end = (point + (bend - point) / abs(bend - point) * (size + 4) for point in (start, end))
             way = f"M{_text(start)} Q{_text(bend)} {_text(end)}"
-        label = _text((RADIUS + size + 20) * toward(rank)) if rank % every == 0 else None
+        beside = (RADIUS + size + 16) * toward(rank) + 16 * toward(rank).real  # a label is wider than it is high
+        label = _text(beside) if rank % every == 0 else None
         return Seat(rank, block, _text(RADIUS * toward(rank)), label, way)
 
     return Ring([seat(block) for block in range(row.ranks)], f"{size / LARGEST_SEAT:.3f}", every == 1)

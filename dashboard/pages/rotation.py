@@ -17,7 +17,7 @@ from controlplane.services.live import Topic
 from dashboard.pages.parts import Context, Fragment, Page
 from dashboard.ring import ring
 
-WINDOW = 12  # ranks, and steps, in the grid at once
+WINDOW = 16  # ranks, and steps, in the grid at once
 MOST_EPOCH_BARS, MOST_STEPS_IN_BARS = 60, 20_000
 
 Index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]

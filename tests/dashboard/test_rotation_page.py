@@ -59,19 +59,19 @@ def test_blocks_move_as_the_job_runs_and_a_past_epoch_can_be_read(cluster, new_p
     expect_blocks(page, table[0], 1)
     page.get_by_text("Replay the epoch").click()
     expect_blocks(page, table[0], 2)
-    page.get_by_text("Follow the job").click()
+    page.get_by_role("button", name="Follow").click()
     expect_blocks(page, table[1], 2)
 
 
 def test_a_large_gang_is_shown_a_window_at_a_time(cluster, new_page, submit_gated, gate):
-    gate.write_text("1" * 28)
-    id = cluster.wait(submit_gated(cluster, "-n", 14, source=STEPPED))["id"]
+    gate.write_text("1" * 36)
+    id = cluster.wait(submit_gated(cluster, "-n", 18, source=STEPPED))["id"]
     page = new_page(cluster, f"/jobs/{id}")
     page.get_by_text("See the rotation").click()
     expect(page.locator("#connection")).to_have_text("Live")
-    expect(page.locator("#grid .paging")).to_contain_text("Ranks 0-11 and steps 12, 13")
+    expect(page.locator("#grid .paging")).to_contain_text("Ranks 0-15 and steps 16, 17")
     page.get_by_text("Later ranks").click()
-    expect(page.locator("#grid tbody th")).to_have_text(["12", "13"])
+    expect(page.locator("#grid tbody th")).to_have_text(["16", "17"])
 
 
 def test_a_job_without_a_rotator_says_so(cluster, new_page):

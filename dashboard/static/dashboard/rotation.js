@@ -9,6 +9,7 @@ const root = document.getElementById("rotation");
 const shown = (name) => Number(document.getElementById("view").dataset[name]);
 let firstRank = Number(new URLSearchParams(location.search).get("first_rank"));
 let replay;
+let lastMarked;
 
 function show(epoch, step = 0) {
   const asked = { epoch, step, first_rank: firstRank };
@@ -46,9 +47,15 @@ root.addEventListener("input", ({ target }) => {
 });
 root.addEventListener("submit", (event) => event.preventDefault());
 
-// An input that has been touched no longer follows its attribute.
 root.addEventListener("news", () => {
+  // An input that has been touched no longer follows its attribute.
   for (const input of root.querySelectorAll("input")) {
     if (input.type === "range" || input !== document.activeElement) input.value = input.defaultValue;
   }
+  const marked = root.querySelector("#grid [aria-current]");
+  if (marked && marked !== lastMarked) {
+    const frame = marked.closest(".scroll");
+    frame.scrollLeft = marked.offsetLeft + (marked.offsetWidth - frame.clientWidth) / 2;
+  }
+  lastMarked = marked;
 });
