@@ -19,7 +19,6 @@ if TYPE_CHECKING:
         init,
         load_checkpoint,
         local_rank,
-        log,
         node_name,
         output_dir,
         rank,
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
         world_size,
     )
     from closeranks.client import Client
+    from closeranks.metrics import log
     from closeranks.rotation import Rotator, Visit
     from closeranks.trial import params, repeat
 
@@ -65,7 +65,14 @@ __all__ = [
     "version",
     "world_size",
 ]
-_HOMES = {"Client": "client", "Rotator": "rotation", "Visit": "rotation", "params": "trial", "repeat": "trial"}
+_HOMES = {
+    "Client": "client",
+    "Rotator": "rotation",
+    "Visit": "rotation",
+    "log": "metrics",
+    "params": "trial",
+    "repeat": "trial",
+}
 
 
 def __getattr__(name: str) -> Any:

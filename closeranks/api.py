@@ -104,14 +104,8 @@ def output_dir() -> Path:
     return _session.output_dir()
 
 
-def log(**metrics: Any) -> None:
-    """Record numbers for the job's charts. A replay does not record them twice. It needs no `init`."""
-    for name, value in metrics.items():
-        if not hasattr(value, "__float__") or len(name) > supervisor.NAME_LIMIT:
-            raise TypeError(
-                f"a metric is a number with a name of up to {supervisor.NAME_LIMIT} characters: {name}={value!r}"
-            )
-        metrics[name] = float(value.detach() if hasattr(value, "detach") else value)
+def record(metrics: dict[str, float]) -> None:
+    """What `log` has checked."""
     if isinstance(_session, Session):
         if not _session.resuming:
             _session.log(metrics)

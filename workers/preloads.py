@@ -62,6 +62,7 @@ class Experience:
         self.code: object = None
         self.built: Recipe | None = None  # the latest to be built in the background
         self.timer: asyncio.TimerHandle | None = None
+        self.uses_numpy = False
         self._uses_torch = False
         self._imported: dict[str, None] = {}
         self._variables: dict[str, str | None] = {}
@@ -75,6 +76,9 @@ class Experience:
         self.code, self._uses_torch, self._settled, self._barred = code, uses_torch, set(), set()
 
     def learn(self, lesson: Lesson) -> None:
+        if not lesson.stale and lesson.module.partition(".")[0] == "numpy":
+            self.uses_numpy = True
+            return
         if not lesson.stale:
             self._imported[lesson.module] = None
             return

@@ -5,6 +5,7 @@ import os
 import string
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -16,7 +17,7 @@ from closeranks.messages.node import Assignment, AttemptOrder, Meeting
 from workers import environment, preloads
 from workers.facilities import Facilities
 from workers.templates import NoTemplate, Templates
-from workers.warm.request import Lesson, Request, Started
+from workers.warm.request import BARE, Lesson, Request, Started
 from workers.workloads.options import BUILT_INS
 from workers.workspace import Workspace
 
@@ -89,16 +90,18 @@ async def spawn(
     if program.torchrun is not None:
         filled = [string.Template(it).safe_substitute(local_rank=order.local_rank) for it in request.args]
         request = request._replace(args=filled)
+    # Trials are many, and a fork costs by the template's size. So theirs has nothing until one has imported NumPy.
+    bare = program.trial is not None and len(assignment.roster) == 1
     if app.kind is not AppKind.EXECUTABLE:
         try:
             if app.kind is AppKind.BUILT_IN:
                 return *await node.templates.fork(python, frozen, request, fds, _note_built_in(node, app.target)), True
-            return *await _fork_program(node.templates, python, frozen, program, request, fds), True
+            return *await _fork_program(node.templates, python, frozen, program, request, fds, bare), True
         except NoTemplate as error:
             notify(f"{error}. Its ranks start cold.")
             start = [str(in_snapshot)] if app.kind is AppKind.SCRIPT else ["-m", app.target]
             request = request._replace(kind=AppKind.EXECUTABLE.value, target=python, args=[*start, *request.args])
-    return *await node.templates.fork(*own_template(node), request, fds), False
+    return *await node.templates.fork(*own_template(node), request, fds, (BARE,) * bare), False
 
 
 def _for_trial(given: Trial, workspace: Workspace, supplied: Path, python_path: str) -> dict[str, str]:
@@ -110,7 +113,13 @@ def _for_trial(given: Trial, workspace: Workspace, supplied: Path, python_path: 
 
 
 async def _fork_program(
-    templates: Templates, python: str, frozen: dict[str, str], program: Program, request: Request, fds: list[int]
+    templates: Templates,
+    python: str,
+    frozen: dict[str, str],
+    program: Program,
+    request: Request,
+    fds: list[int],
+    bare: bool,
 ) -> tuple[Started, asyncio.Future[int]]:
     """From the fullest template that is ready. A rank waits for one only if it would import as much itself."""
     known = templates.experience((python, program.code_root, request.target))
@@ -135,6 +144,8 @@ async def _fork_program(
     whole = known.recipe(whole=True)
     choices = filter(None, (whole, known.built, known.recipe(whole=False)))
     recipe = next((it for it in choices if templates.is_ready(python, it.environment(frozen), it.modules)), whole)
+    if bare and not (recipe.modules or whole.modules or known.uses_numpy):
+        recipe = replace(recipe, modules=(BARE,))
     request, lesson_fd = request._replace(cold=known.must_start_cold), preloads.listen(learn)
     try:
         return await templates.fork(python, recipe.environment(frozen), request, [*fds, lesson_fd], recipe.modules)

@@ -147,7 +147,7 @@ class Templates:
 
 def _ask_for_rank(sock: socket.socket, request: Request, fds: Sequence[int]) -> Started:
     with os.fdopen(os.memfd_create("request"), "w") as file:
-        json.dump(request, file)
+        file.write(json.dumps(request))
         file.flush()
         return _ask(sock, Wish.RANK, [file.fileno(), *fds])
 

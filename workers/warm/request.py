@@ -18,6 +18,7 @@ RANK_VARIABLES = (
     "MASTER_",
     "TORCHELASTIC_R",
 )
+BARE = "nothing"  # in place of the modules to preload: not even NumPy and the library
 COMPILER = "torch._dynamo"
 
 

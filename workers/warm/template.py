@@ -17,10 +17,11 @@ from closeranks.messages.job import AppKind
 from . import launcher, pytorch
 from .leaving import Leaving
 from .preloading import Preloader, Unsafe
-from .request import Request, Started, Wish
+from .request import BARE, Request, Started, Wish
 from .thaw import Preloaded
 
-LIBRARY = ("numpy", "numpy.random", "closeranks.api")
+LEAST = ("closeranks.metrics",)
+LIBRARY = (*LEAST, "numpy", "numpy.random", "closeranks.api")
 SUPPLIED = ("threadpoolctl", "closeranks.transports.mesh", "encodings.idna")
 
 
@@ -28,7 +29,8 @@ def main() -> None:
     supervisor, fd, libraries, *extra = sys.argv[1:]
     linux.die_with(int(supervisor), signal.SIGKILL)
     at_start, path, preloader = set(sys.modules), list(sys.path), Preloader()
-    preloader.load(LIBRARY, careful=False)
+    bare, extra = BARE in extra, [name for name in extra if name != BARE]
+    preloader.load(LEAST if bare else LIBRARY, careful=False)
     try:
         preloader.load(extra, careful=not any(name.startswith("workers.") for name in extra))
     except Unsafe as unsafe:
@@ -36,13 +38,15 @@ def main() -> None:
         kept = [name for name in extra if not f"{name}.".startswith(f"{unsafe}.")]
         os.execve(sys.executable, [*sys.orig_argv[: -len(extra)], *kept], preloader.environment)
     with imports.supplied(libraries):
-        Preloader().load(SUPPLIED, careful=False)
+        Preloader().load(() if bare else SUPPLIED, careful=False)
     pytorch.prepare_template()
-    preloaded = Preloaded(at_start, path, preloader)
+    preloaded, variables = Preloaded(at_start, path, preloader), dict(os.environ)
     gc.freeze()  # or each rank's first collection, and its exit, would walk and so copy all of these objects
 
     with socket.socket(fileno=int(fd)) as sock:
-        request, warm, (stack_fd, *lesson_fds) = _serve(sock, int(supervisor), preloaded)
+        request, warm, fds = _serve(sock, int(supervisor), preloaded)
+    _settle_in(request, fds, variables)
+    stack_fd, *lesson_fds = fds[3:]
     if request.kind == AppKind.EXECUTABLE:
         launcher.become(request.target, request.args)
     if not warm:
@@ -72,8 +76,7 @@ def _serve(sock: socket.socket, supervisor: int, preloaded: Preloaded) -> tuple[
         else:
             request, warm = _read(fds[0], preloaded)
             if _fork(sock, supervisor, warm):
-                _settle_in(request, fds)
-                return request, warm, fds[3:]
+                return request, warm, fds
         for fd in fds:
             os.close(fd)
 
@@ -86,8 +89,7 @@ def _stand_by(sock: socket.socket, preloaded: Preloaded) -> tuple[Request, bool,
             os._exit(0)
         request, warm = _read(fds[0], preloaded)
         _answer(sock, Started(os.getpid(), warm))
-    _settle_in(request, fds)
-    return request, warm, fds[3:]
+    return request, warm, fds
 
 
 def _read(fd: int, preloaded: Preloaded) -> tuple[Request, bool]:
@@ -116,7 +118,8 @@ def _fork(sock: socket.socket, supervisor: int, warm: bool) -> bool:
     return True
 
 
-def _settle_in(request: Request, fds: list[int]) -> None:
+def _settle_in(request: Request, fds: list[int], own: dict[str, str]) -> None:
+    """`own` are the template's variables."""
     for fd, standard in ((fds[1], 1), (fds[2], 2)):
         os.dup2(fd, standard)
     for fd in fds[:3]:
@@ -124,9 +127,11 @@ def _settle_in(request: Request, fds: list[int]) -> None:
     # While the rank lives, its orphans stay below it. So whatever the supervisor inherits belongs to a dead rank.
     linux.adopt_orphans()
     with contextlib.suppress(OSError):  # when memory runs out, the kernel should take a rank and not the supervisor
-        Path("/proc/self/oom_score_adj").write_text("500")
+        os.write(score := os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"500")
+        os.close(score)
     if request.cores:
         os.sched_setaffinity(0, request.cores)
     os.chdir(request.directory)
-    os.environ.clear()
-    os.environ.update(request.environment)
+    for name in own.keys() - request.environment.keys():
+        del os.environ[name]
+    os.environ.update(request.environment.items() - own.items())

@@ -33,7 +33,7 @@ HARMLESS = {*THREAD_VARIABLES, "PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_HOME", "P
 # Slow to import, and what their import does depends on variables alone. Lightning is not one: it reads RANK.
 WORTH_PRELOADING = {
     *("torch", "torchvision", "torchaudio", "torchmetrics", "accelerate", "transformers", "datasets", "timm"),
-    *("scipy", "sklearn", "pandas", "sympy", "PIL", "cv2"),
+    *("numpy", "scipy", "sklearn", "pandas", "sympy", "PIL", "cv2"),
 }
 
 
