@@ -35,6 +35,7 @@ def user(kind: str, id: int) -> str:
     return key(kind, id).replace(":", "-")
 
 
+@functools.lru_cache(1024)
 def secret(purpose: str, *parts: object) -> str:
     """Derived and not stored, so that Redis can be rebuilt with the passwords that nodes and ranks already have."""
     return salted_hmac(purpose, key(*parts), algorithm="sha256").hexdigest()

@@ -39,13 +39,15 @@ class Ledger:
         self.program, self._policy = views.program_of(job), views.policy_of(job)
         self.changed = False
         self.was_active = job.state in ACTIVE_STATES
-        launched = job.started_at is not None
-        self._ranks = list(job.ranks.select_related("attempt").order_by("number")) if launched else []
-        self.assignments = {it.node_id: it for it in job.assignments.all()} if launched else {}
-        pending = Q(recovered_at=None, action__in=_OPEN_ACTIONS, detected_at__gte=job.resumed_at or job.created_at) | Q(
-            detected_at__gte=job.refilled_at, kind__in=faults.SPEND_RETRIES
-        )
-        self._faults = list(job.faults.filter(pending).defer("traceback").order_by("id")) if launched else []
+        self._ranks: list[Rank] = []
+        self.assignments: dict[int, Assignment] = {}
+        self._faults: list[Fault] = []
+        if job.started_at is not None:
+            self._ranks = list(job.ranks.select_related("attempt").order_by("number"))
+            self.assignments = {it.node_id: it for it in job.assignments.all()}
+            is_open = Q(recovered_at=None, action__in=_OPEN_ACTIONS, detected_at__gte=job.resumed_at or job.created_at)
+            is_strike = Q(detected_at__gte=job.refilled_at, kind__in=faults.SPEND_RETRIES)
+            self._faults = list(job.faults.filter(is_open | is_strike).defer("traceback").order_by("id"))
 
     def begin(self, now: float) -> None:
         """Before a step of the reconciler uses it."""
