@@ -42,9 +42,8 @@ def test_killing_each_part_in_turn_neither_loses_nor_repeats_a_trial(new_cluster
         ended = project.until(lambda it: True)["ended"]
         project.until(lambda it, ended=ended: it["ended"] > ended + 10)
         kill(cluster, word)
-    cap = project.until(lambda it: True)["ended"] + 150
-    cluster.cli("sweeps", "pause", project.id)
-    cap = max(cap, len(project.trials) + 10)
+    wait_for(lambda: cluster.api.post(f"sweeps/{project.id}/pause") is None)
+    cap = len(project.trials) + 10
     project.file(f"{text}run_cap: {cap}")
     project.run()
 
