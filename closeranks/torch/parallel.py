@@ -66,7 +66,7 @@ class DistributedDataParallel(torch.nn.Module):
         self._averager = Averager(gang, f"model {next(_numbers)}", module, broadcast_buffers)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and self._averager is not None:
             self._averager.prepare()
         if self._device is not None:  # as torch's class does when it is given device_ids
             move = torch.utils._pytree.tree_map_only
@@ -82,8 +82,9 @@ class DistributedDataParallel(torch.nn.Module):
         finally:
             self._averager.synchronise = before
 
-    def __reduce_ex__(self, protocol: object) -> Any:
-        raise TypeError("the wrapper belongs to this process: copy or save its .module, or its state_dict()")
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as a moving average of the weights, is an ordinary model that averages nothing."""
+        return {**super().__getstate__(), "_averager": None}
 
 
 def _start_alike(parameters: list[Any], buffers: list[Any]) -> None:

@@ -57,9 +57,11 @@ def test_phases_thawed_layers_and_an_early_stop_survive_kills(cluster, tmp_path)
     body = """
         model.module[0].requires_grad_(False)
         seen, draws = [], torch.Generator().manual_seed(1)
-        training = crt.Training(model=model, optimizer=optimizer, seen=seen, draws=draws)
+        average = torch.optim.swa_utils.AveragedModel(model)
+        training = crt.Training(model=model, optimizer=optimizer, seen=seen, draws=draws, average=average)
         for number in training.range(3):
             step()
+            average.update_parameters(model)
         for number in training.range(10, 100):
             if number == 11:
                 model.module[0].requires_grad_(True)
@@ -68,6 +70,8 @@ def test_phases_thawed_layers_and_an_early_stop_survive_kills(cluster, tmp_path)
             if len(seen) == 5:
                 break
         assert seen == [10, 11, 12, 13, 14] and model.module[0].weight.grad is not None
+        assert average.n_averaged == 3
+        (cr.output_dir() / f"average-{cr.rank()}.txt").write_text(repr(average(torch.ones(3)).item()))
     """
     script = program(tmp_path, body)
     jobs = [cluster.run("-n", 2, *it, script, cwd=tmp_path) for it in ([], ["--kill=0,3,0,0", "--kill=1,6,1,0"])]
