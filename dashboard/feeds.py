@@ -9,9 +9,10 @@ from collections.abc import Hashable, Iterator
 
 import msgspec
 
+from controlplane.services.errors import Refusal
 from controlplane.services.live import Topic
 from dashboard import relay
-from dashboard.pacing import Allowance
+from dashboard.pacing import SHARE_OF_ALL, Allowance
 from dashboard.pages.parts import Part
 from dashboard.threads import in_thread
 
@@ -20,6 +21,7 @@ RETRY_S = 3
 logger = logging.getLogger(__name__)
 _encoder = msgspec.json.Encoder(enc_hook=str.__str__)  # templates give a subclass of str, which msgspec refuses
 _feeds: dict[Hashable, "Feed"] = {}
+_common = Allowance(SHARE_OF_ALL)
 
 
 class Feed:
@@ -47,8 +49,9 @@ class Feed:
             while True:
                 try:
                     await self._follow(self._pattern.chosen(None))
-                except Exception:
-                    logger.exception("The part %s of a page could not be read", self._name)
+                except Exception as error:
+                    if not isinstance(error, Refusal):
+                        logger.exception("The part %s of a page could not be read", self._name)
                     self._publish(*[self._encode(failed=True)] * 2)
                     await asyncio.sleep(RETRY_S)
 
@@ -67,7 +70,7 @@ class Feed:
             if hurried:
                 fault_ready_at = now + for_faults.pause_s(now, cost_s)
             else:  # the first read is the price of opening the page
-                ready_at = now + usual.pause_s(now, 0 if first else cost_s)
+                ready_at = now + max(it.pause_s(now, 0 if first else cost_s) for it in (usual, _common))
             first = False
             await _wait(self._stale, part.reread_s)
             await asyncio.sleep(min(ready_at, fault_ready_at) - time.monotonic())

@@ -39,9 +39,9 @@ def _guarded(view: View) -> View:
 def show(request: HttpRequest, build: Callable[..., Page], **arguments: Any) -> HttpResponse:
     try:
         page = build(request, **arguments)
+        parts = {name: part.render() for name, part in page.parts.items() if isinstance(part, Fragment)}
     except Refusal as refusal:
         return render(request, "dashboard/refused.html", {"refusal": refusal}, status=refusal.status)
-    parts = {name: part.render() for name, part in page.parts.items() if isinstance(part, Fragment)}
     return render(request, f"dashboard/{page.template}.html", {**page.context, "parts": parts, "live": True})
 
 

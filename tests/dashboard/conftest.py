@@ -102,11 +102,12 @@ def submit_gated(tmp_path, gate):
 
 @pytest.fixture
 def in_django():
-    """Runs code against a cluster's database, and returns what it printed."""
+    """Runs code against a running cluster's database and Redis, and returns what it printed."""
 
     def run(cluster, source):
         code = "from controlplane import boot; boot.configure()\n" + textwrap.dedent(source)
-        done = subprocess.run([sys.executable, "-P", "-c", code], env=cluster.env, capture_output=True, text=True)
+        env = cluster.processes("serve web")[0].environ()
+        done = subprocess.run([sys.executable, "-P", "-c", code], env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

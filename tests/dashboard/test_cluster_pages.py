@@ -62,7 +62,7 @@ def test_the_overview_tells_what_ran_what_broke_why_and_at_what_cost(
     expect(page.locator("#devices .state")).to_have_text(["healthy"] * 2)
 
     page.get_by_role("link", name="Faults", exact=True).click()
-    expect(page.locator("#failing li").first).to_contain_text(re.compile("birch.*device . 1", re.S))
+    expect(page.locator("#failing ol li").first).to_contain_text(re.compile("birch.*device . 1", re.S))
     page.get_by_role("link", name="Overview").click()
     remote.kill()
     expect(page.locator("#troubles")).to_contain_text(re.compile("lost.*birch.*heartbeats", re.S))

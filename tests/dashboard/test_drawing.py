@@ -55,7 +55,7 @@ def test_ranks_that_were_hit_are_drawn_before_the_lowest():
     assert timeline.ranks_to_draw(1000, [900, 1200, 900, 7], 4) == [0, 1, 7, 900]
 
 
-@pytest.mark.parametrize("cost_s", [0.001, 0.05])
+@pytest.mark.parametrize("cost_s", [0.002, 0.05])
 def test_a_part_that_always_has_news_keeps_to_its_share(cost_s):
     allowance, now = pacing.Allowance(), 0
     for _ in range(2000):

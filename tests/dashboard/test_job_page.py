@@ -80,7 +80,7 @@ def test_the_buttons_kill_cancel_resume_and_run_again_for_those_who_may(cluster,
     expect(page.locator("#rank-1")).to_contain_text("attempt 1")
     expect(onlooker.locator("#rank-1")).to_contain_text("attempt 1")
     expect(onlooker.locator("[data-post]")).to_have_count(0)
-    cluster.api.request("PATCH", "users/onlooker", {"role": "admin"})
+    cluster.api.call("PATCH", "users/onlooker", b'{"role": "admin"}')
     onlooker.on("dialog", lambda dialog: dialog.accept())
     onlooker.get_by_role("button", name="Cancel job").click()
     expect(page.locator("#summary .state")).to_have_text("cancelled")
