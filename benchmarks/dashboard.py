@@ -36,7 +36,7 @@ from benchmarks.steps import all_go_on, finished
 
 TRIALS = 50_000
 REQUESTS, DRAWS, SHOWN_KILLS = 40, 3, 8
-PAGES_OPEN, TURNS, KILLS_A_TURN, RANKS = 100, 4, 6, 2
+PAGES_OPEN, TURNS, KILLS_A_TURN, RANKS = 100, 5, 6, 2
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 DRAWN = """() => {

@@ -12,7 +12,8 @@ from channels.layers import get_channel_layer
 from django.db import transaction
 
 GROUP = "changes"
-MERGE_S = 0.05  # a burst becomes one message, and no page competes with a recovery that is under way
+MERGE_S = 0.05  # a burst becomes one message
+RECOVERY_S = 0.06  # after a fault, in which no page competes with the recovery for a processor
 
 
 class Topic(enum.StrEnum):
@@ -25,14 +26,17 @@ class Topic(enum.StrEnum):
 
 
 _changed: dict[str, set[int]] = {}
+_first_fault_at = 0.0  # of those in `_changed`
 _news = threading.Condition()
 _sender: threading.Thread | None = None
 
 
 def announce(jobs: Iterable[int], topic: Topic = Topic.STATE) -> None:
     """Sends `{"type": "changed", "jobs": {TOPIC: [ID, ...]}}` to the group. The id 0 stands for the nodes."""
-    global _sender
+    global _first_fault_at, _sender
     with _news:
+        if topic is Topic.FAULT and topic not in _changed:
+            _first_fault_at = time.monotonic()
         _changed.setdefault(topic.value, set()).update(jobs)
         _news.notify()
         if _sender is None:
@@ -51,6 +55,7 @@ def _send() -> None:
         with _news:
             _news.wait_for(lambda: _changed)
         time.sleep(MERGE_S)
+        time.sleep(max(0, _first_fault_at + RECOVERY_S - time.monotonic()))
         with _news:
             message = {"type": "changed", "jobs": {topic: list(jobs) for topic, jobs in _changed.items()}}
             _changed.clear()

@@ -30,7 +30,7 @@ def test_the_overview_tells_what_ran_what_broke_why_and_at_what_cost(
     expect(birch.get_by_role("img", name="card-1: unhealthy")).to_have_text("✕")
     expect(page.locator("#faults li").first).to_contain_text("it runs hot")
     expect(page.locator("#figures")).to_contain_text(
-        re.compile(r"2 of 3 succeeded\s+1 failed\s+Faults\s+4.*s lost in \d", re.S)
+        re.compile(r"2 of 3 ended\s+1 failed\s+Faults\s+4.*s lost in \d", re.S)
     )
     check_usable(page)
 

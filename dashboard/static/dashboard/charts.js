@@ -102,7 +102,7 @@ class Chart {
     });
     const drawFrame = (plot) => {
       drawUprights(plot, timeAxis.frame.ticks, colour("--line"), 1);
-      drawUprights(plot, timeAxis.frame.faults, colour("--bad"), 0.55);
+      drawUprights(plot, timeAxis.frame.faults, colour("--bad"), timeAxis.frame.faults.length > 10 ? 0.2 : 0.55);
     };
     return {
       ...this.size(),
