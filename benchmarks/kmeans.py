@@ -2,7 +2,7 @@
 
 - `lloyd`: in one process and on one thread, 20 iterations from the same random rows, then the labels. The peers get
   the rows as float32, which is faiss's only type and scikit-learn's faster one, and faiss is told to use all of them.
-  Ours gets float64, and its time includes making its own float32 copy. A peer counts only if it ends within 0.5% of
+  Ours gets float64, and its time includes making its own small copy. A peer counts only if it ends within 0.5% of
   our inertia. scikit-learn's Elkan is tried too. Each time is the best of a few runs.
 - `command`: `closeranks run -n 2` on a running node, from the file to the three outputs, beside a script that does the
   same with pandas and each peer on two threads: with the same start and 20 iterations, and then with the defaults of

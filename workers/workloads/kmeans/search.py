@@ -123,7 +123,7 @@ def costs(rows: Floats, centroids: Floats, labels: Labels, by_dot: bool = False)
 
 
 @helper(fastmath=ANY_ORDER, forceinline=True)
-def cost(rows: Floats, i: int, centroids: Floats, c: int, by_dot: bool) -> float:
+def cost(rows: Floats, i: int | np.uint64, centroids: Floats, c: int, by_dot: bool) -> float:
     total = 0.0
     if by_dot:
         for j in range(rows.shape[1]):
