@@ -38,8 +38,12 @@ class Leaving:
             return
         finalized = {kind for kind in kinds if hasattr(kind, "__del__")} - {socket.socket}
         if all(map(_is_done, [it for it in objects if type(it) in finalized])):
-            supervisor.flush_output()
-            linux.exit_as_c()
+            leave_now()
+
+
+def leave_now() -> None:
+    supervisor.flush_output()
+    linux.exit_as_c()
 
 
 def _is_foreign(name: str) -> bool:

@@ -15,7 +15,7 @@ from closeranks import imports, linux
 from closeranks.messages.job import AppKind
 
 from . import launcher, pytorch
-from .leaving import Leaving
+from .leaving import Leaving, leave_now
 from .preloading import Preloader, Unsafe
 from .request import BARE, Request, Started, Wish
 from .thaw import Preloaded
@@ -56,6 +56,8 @@ def main() -> None:
     preloaded.thaw(request, lesson_fds, lambda: launcher.start_cold(request, stack_fd))
     leaving = Leaving()
     launcher.run(request, stack_fd)
+    if request.kind == AppKind.BUILT_IN:  # it has closed its files, and Numba's modules are slow to take apart
+        leave_now()
     leaving.leave_early()
 
 
