@@ -106,6 +106,11 @@ class Preloader:
                 if preloader._running:
                     preloader.units[preloader._running[-1]].sets[name] = value
 
+            def setdefault(self, name: str, value: str) -> Any:
+                if self.get(name, value) == value:  # the template may have it only because an earlier rank set it here
+                    self[name] = value
+                return self[name]
+
         builtins.__import__, os.environ.__class__ = recording_import, Recorded  # type: ignore[assignment]
         try:
             yield

@@ -28,8 +28,11 @@ PREFIXES = {
     "cv2": ("OPENCV_",),
     "torch": ("PYTORCH_", "ATEN_", "C10_", "DNNL_", "ONEDNN_", "KINETO_", "GLOG_", "THP_", *_BLAS),
 }
-# The thread counts are put right in place. The others are read again at each use.
-HARMLESS = {*THREAD_VARIABLES, "PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_HOME", "PYTHONPATH", "PWD"}
+# The thread counts are put right in place. The others are read later than the import, or change no result.
+HARMLESS = {
+    *THREAD_VARIABLES,
+    *("PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_HOME", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "PYTHONPATH", "PWD"),
+}
 # Slow to import, and what their import does depends on variables alone. Lightning is not one: it reads RANK.
 WORTH_PRELOADING = {
     *("torch", "torchvision", "torchaudio", "torchmetrics", "accelerate", "transformers", "datasets", "timm"),
@@ -107,12 +110,12 @@ class Watch:
         for unit in reached:
             self._awaited.discard(unit)
             reached += sorted(self._units[unit].imports.intersection(self._awaited).difference(reached))
-        if os.getpid() == self._pid:  # a child that the program has forked cannot start again
-            self._check(reached)
         for unit in reached:
             for name, value in self._units[unit].sets.items():
-                if os.environ.get(name) == self._loaded_with.get(name):
+                if os.environ.get(name) in (None, self._loaded_with.get(name)):
                     os.environ[name] = self._set_by_imports[name] = value
+        if os.getpid() == self._pid:  # a child that the program has forked cannot start again
+            self._check(reached)
         threads = [os.environ.get(name) for name in THREAD_VARIABLES]
         if threads != self._threads and not {"numpy", "torch"}.isdisjoint(reached):
             self._threads = threads
