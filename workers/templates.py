@@ -57,10 +57,11 @@ class Templates:
         _link(self.libraries, {"redis": "redis", "async_timeout": "async_timeout", "threadpoolctl.py": "threadpoolctl"})
 
     def experience(self, program: object) -> Experience:
-        self._experiences[program] = self._experiences.pop(program, None) or Experience()
+        known = self._experiences.pop(program, Experience())
+        self._experiences[program] = known
         if len(self._experiences) > PROGRAMS_KEPT:
             del self._experiences[next(iter(self._experiences))]
-        return self._experiences[program]
+        return known
 
     def is_ready(self, python: str, environment: Mapping[str, str], preload: tuple[str, ...]) -> bool:
         template = self._templates.get((python, tuple(sorted(environment.items())), preload))

@@ -6,7 +6,7 @@ import re
 import signal
 import uuid
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -128,7 +128,7 @@ def torchrun(
     }
     routing = Routing(**{field.name: flags[field.name] for field in fields(Routing)})
     if str(routing.log_dir) == os.devnull:
-        routing = Routing(**asdict(routing) | {"log_dir": None})
+        routing = replace(routing, log_dir=None)
     elif routing.log_dir is not None:
         routing.log_dir.mkdir(parents=True, exist_ok=True)
     options["python"] = options["python"] or os.environ.get("PYTHON_EXEC")

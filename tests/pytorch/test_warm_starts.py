@@ -33,10 +33,11 @@ PROBE = """
         import torch
         draws = [np.random.random(), random.random(), torch.rand(1).item()]
         draws.append(multiprocessing.current_process().authkey.hex())
-        torch.manual_seed(0)
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
         x = torch.randn(400, 4000)
         torch.optim.SGD([torch.ones(1, requires_grad=True)])
         same = dict(
+            after_the_compilers_import=[random.random(), np.random.random(), torch.rand(1).item()],
             product=hashlib.sha256((x @ x.T).numpy()).hexdigest(),
             parallel_sum=x.exp().sum().item().hex(),
             threads=[torch.get_num_threads(), *sorted(it["num_threads"] for it in threadpoolctl.threadpool_info())],
@@ -175,6 +176,7 @@ def test_heavy_packages_of_earlier_attempts_are_preloaded_if_safe_and_never_out_
     [packages] = (tmp_path / "env").glob("lib/*/site-packages")
     stand_ins = {
         "timm": "VALUE = 1",
+        "torchaudio": "import random\nrandom.random()",
         "datasets": "import os\nVALUE = os.environ.get('RANK')",
         "cv2": "import threading\nVALUE = threading.Thread(target=threading.Event().wait, daemon=True)\nVALUE.start()",
     }
@@ -182,8 +184,8 @@ def test_heavy_packages_of_earlier_attempts_are_preloaded_if_safe_and_never_out_
         (packages / f"{name}.py").write_text(source)
     source = """
         import sys
-        preloaded = [name for name in ("timm", "datasets", "cv2") if name in sys.modules]
-        for name in ("timm", "datasets", "cv2", "sched"):
+        preloaded = [name for name in ("timm", "torchaudio", "datasets", "cv2") if name in sys.modules]
+        for name in ("timm", "torchaudio", "datasets", "cv2", "sched"):
             globals()[name] = __import__(name)
         print(*preloaded, timm.VALUE, datasets.VALUE, cv2.VALUE.is_alive())
         """

@@ -52,14 +52,14 @@ class Preloader:
         """Unless `careful`, a failure is left for the program's own import to meet again. Raises `Unsafe`."""
         with self._recording():
             for module in modules:
-                holdings, failed = _holdings(), False
+                holdings, states, failed = _holdings(), _random_states() if careful else {}, False
                 try:
                     with self._within(module):
                         importlib.import_module(module)
                 except Exception as error:
                     failed = not (isinstance(error, ModuleNotFoundError) and module.startswith(error.name or "?"))
                 asked = any(name.startswith(RANK_VARIABLES) for unit in self.units.values() for name in unit.reads)
-                if careful and (failed or asked or not _holdings() <= holdings):
+                if careful and (failed or asked or _holdings() - holdings or states.items() - _random_states().items()):
                     raise Unsafe(module)
 
     @contextlib.contextmanager
@@ -111,7 +111,7 @@ class Preloader:
                     self[name] = value
                 return self[name]
 
-        builtins.__import__, os.environ.__class__ = recording_import, Recorded  # type: ignore[assignment]
+        builtins.__import__, os.environ.__class__ = recording_import, Recorded
         try:
             yield
         finally:
@@ -125,6 +125,17 @@ def open_files() -> set[str]:
         with contextlib.suppress(OSError):  # the listing's own is gone by now
             found |= {str(link.readlink())} if int(link.name) > 2 else set()
     return found
+
+
+def _random_states() -> dict[str, str]:
+    """An import that draws from a global generator would have moved on one that the program had seeded."""
+    importlib.import_module("random")  # so that there is a state to compare with
+    readers = {
+        "random": lambda module: module.getstate(),
+        "numpy.random": lambda module: [module.get_state()[1].tolist(), module.get_state()[2:]],
+        "torch": lambda module: module.get_rng_state().tolist(),
+    }
+    return {name: repr(read(sys.modules[name])) for name, read in readers.items() if name in sys.modules}  # type: ignore[no-untyped-call]
 
 
 def _holdings() -> set[str]:

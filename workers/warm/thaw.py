@@ -65,14 +65,14 @@ class Preloaded:
                 del sys.modules[name]
         sys.path[1:1] = request.paths  # after what the node supplies
         time.tzset()
-        module: Any
-        if module := sys.modules.get("tempfile"):
+        loaded: dict[str, Any] = sys.modules
+        if module := loaded.get("tempfile"):
             module.tempdir = None
-        if module := sys.modules.get("numpy.random"):
+        if module := loaded.get("numpy.random"):
             module.seed()
-        if module := sys.modules.get("multiprocessing.process"):
+        if module := loaded.get("multiprocessing.process"):
             module.current_process().authkey, module.ORIGINAL_DIR = os.urandom(32), request.directory
-        if module := sys.modules.get("logging"):
+        if module := loaded.get("logging"):
             module._startTime = time.time_ns() if isinstance(module._startTime, int) else time.time()
         pytorch.reseed()
         self._limit_threads()

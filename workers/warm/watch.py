@@ -33,9 +33,9 @@ HARMLESS = {
     *THREAD_VARIABLES,
     *("PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_HOME", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "PYTHONPATH", "PWD"),
 }
-# Slow to import, and what their import does depends on variables alone. Lightning is not one: it reads RANK.
+# Slow to import, and what their import does depends on variables alone. Lightning and torchmetrics read RANK.
 WORTH_PRELOADING = {
-    *("torch", "torchvision", "torchaudio", "torchmetrics", "accelerate", "transformers", "datasets", "timm"),
+    *("torch", "torchvision", "torchaudio", "accelerate", "transformers", "datasets", "timm"),
     *("numpy", "scipy", "sklearn", "pandas", "sympy", "PIL", "cv2"),
 }
 
@@ -87,7 +87,7 @@ class Watch:
 
     def begin(self) -> None:
         if self._awaited:
-            builtins.__import__, importlib.import_module = self._on_statement, self._on_call  # type: ignore[assignment]
+            builtins.__import__, importlib.import_module = self._on_statement, self._on_call
 
     def _on_statement(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
@@ -126,7 +126,8 @@ class Watch:
     def _check(self, reached: list[str]) -> None:
         ahead = sys.path[: sys.path.index(self._path[-1])] if self._path[-1] in sys.path else sys.path
         hidden = {name for entry in ahead if entry not in self._path for name in modules_in(Path(entry))}
-        lessons, names = [], set()
+        lessons: list[Lesson] = []
+        names: set[str] = set()
         # The compiler's variables are mostly set at the top too, when starting again costs least.
         for unit in [*reached, *[COMPILER] * ("torch" in reached and COMPILER in self._awaited)]:
             changed = self._changed_for(unit)
