@@ -10,6 +10,7 @@ import secrets
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -48,7 +49,7 @@ async def run(settings: NodeSettings) -> None:
     for leftover in folder.glob("fetching-*"):
         shutil.rmtree(leftover)
     end_leftovers(folder)
-    machine, boot = survey(settings), secrets.token_hex(8)
+    machine, boot = replace(survey(settings), stand_in=settings.stand_in), secrets.token_hex(8)
     slots = settings.slots or max(len(machine.devices), sum(map(len, machine.packages)))
     # With its path, so that a copy of the folder is another node and does not take this one over.
     request = JoinRequest(

@@ -54,6 +54,7 @@ class NodeSettings:
     health_command: str | None = None
     cache_limit: int = 20 << 30
     quiet: bool = False
+    stand_in: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Machine:
     memory: int
     hardware: str  # equal on nodes that compute the same bytes
     devices: list[Device] = field(default_factory=list)
+    stand_in: bool = False  # one of the demo's, and no machine of its own
 
 
 @dataclass(frozen=True)

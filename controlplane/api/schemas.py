@@ -301,7 +301,7 @@ class NodeOut(Schema):
 
     @staticmethod
     def resolve_local(node: models.Node) -> bool:
-        return accounts.is_homes_own(node.join_token)
+        return accounts.is_homes_own(node.join_token) and not node.machine.get("stand_in")
 
     @staticmethod
     def resolve_quarantined_until(node: models.Node) -> datetime | None:

@@ -25,6 +25,7 @@ from controlplane.api.schemas import Strict
 from controlplane.core.sweeps.progress import ENDED, Progress, SweepState, Tally, TrialState
 from controlplane.core.sweeps.recipes import Outline, Source
 from controlplane.core.sweeps.spec import Method
+from controlplane.core.terms import Policy
 from controlplane.models import Sweep, Trial
 from controlplane.services import roles
 from controlplane.services.errors import Refusal
@@ -134,6 +135,7 @@ class ReceiptOut(Schema):
     sweep: SweepOut | None = Field(description="Null after a dry run.")
     shares: list[Share]
     upcoming: list[Upcoming] = Field(description=f"Of a dry run: the first {submitting.MOST_LISTED:,} trials to run.")
+    policies: dict[str, Policy] = Field(description="Of a dry run: that of each context's trials, as `plan` takes it.")
 
 
 class TrialOut(Schema):
@@ -209,6 +211,13 @@ def resume_sweep(request: UserRequest, id: Id) -> Status[None]:
 @router.post("/sweeps/{id}/cancel", response={202: None})
 def cancel_sweep(request: UserRequest, id: Id) -> Status[None]:
     control.cancel(request.auth, _sweep(id))
+    return Status(202, None)
+
+
+@router.post("/sweeps/{id}/retry", response={202: None})
+def retry_sweep(request: UserRequest, id: Id) -> Status[None]:
+    """Run its failed and cancelled trials again, with the same code."""
+    submitting.retry(request.auth, _sweep(id))
     return Status(202, None)
 
 

@@ -131,18 +131,21 @@ class Room:
     # All nodes
 
     def offer(self, job: JobView, barred: frozenset[str] = frozenset()) -> Offer:
-        kind = job.needs, job.python, job.policy.devices_per_rank, job.policy.hosts, job.policy.shape, barred
+        hosts = job.policy.hosts and (job.policy.hosts, job.owner)
+        kind = job.needs, job.python, job.policy.devices_per_rank, hosts, job.policy.shape, barred
         if kind not in self._offers:
             fit = [node for node in self._named(job) if not closed(node) and all(map(node.sees.get, job.needs))]
             fit = [node for node in _with_python(job, fit) or fit if node.name not in barred]
-            online = [node for node in self.nodes.values() if node.state is NodeState.ONLINE]
+            online = [node for node in self._named(job) if node.state is NodeState.ONLINE]
             surveyed = all(it in node.sees for it in (*job.needs, job.python) if it for node in online)
             self._offers[kind] = Offer(fit, [self.host(job, node) for node in fit], surveyed)
         return self._offers[kind]
 
     def _named(self, job: JobView) -> list[NodeView]:
-        named = [self.nodes[host.name] for host in job.policy.hosts if host.name in self.nodes]
-        return named if job.policy.hosts else list(self.nodes.values())
+        if not job.policy.hosts:
+            return [node for node in self.nodes.values() if node.kept_for is None]
+        named = (self.nodes[host.name] for host in job.policy.hosts if host.name in self.nodes)
+        return [node for node in named if node.kept_for in (None, job.owner)]
 
     def limits(self, job: JobView) -> str:
         """What keeps this job from slots that look free."""

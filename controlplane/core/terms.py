@@ -123,6 +123,7 @@ class NodeView:
     conditions: tuple[Condition, ...] = ()
     busy_devices: frozenset[str] = frozenset()
     sees: Mapping[Place, bool] = field(default_factory=dict)
+    kept_for: int | None = None  # a user. It takes only those of their jobs that name it
 
     def condition_of(self, devices: tuple[str, ...], unhealthy: bool) -> Condition | None:
         """What is wrong for a rank on these devices."""

@@ -1,5 +1,6 @@
 """A job from a command line and some uploaded files, for whoever has only curl or a browser."""
 
+import argparse
 import io
 import shlex
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,10 @@ def program_for(owner: User, command: str | Sequence[str], files: Mapping[str, s
     inputs = [Input(Place(f"{FOLDER}/{name}", NOWHERE), files[name]) for name in files if name not in code]
     packed = _pack(owner, code) if code else None
     return Program([app], packed, FOLDER, inputs=inputs, python_required="python" in settings, **settings)
+
+
+def parser_of(built_in: str) -> argparse.ArgumentParser:
+    return BUILT_INS[built_in]()
 
 
 def _blobs(owner: User, files: Mapping[str, str]) -> dict[str, Blob]:
@@ -85,7 +90,7 @@ def _check_options(built_in: str, args: list[str], files: Mapping[str, str], nee
         )
         return f"{option}{equals}{__file__}" if is_given or holds_files else word
 
-    parser = BUILT_INS[built_in]()
+    parser = parser_of(built_in)
     parser.error = refuse  # type: ignore[method-assign]
     parser.print_help = lambda file=None: refuse(parser.format_usage())  # type: ignore[method-assign, misc]
     parser.parse_args([stand_in(word) for word in args])

@@ -69,6 +69,7 @@ def node_view(node: models.Node, now: float, sees: Mapping[Place, bool], busy_de
         conditions=tuple(conditions),
         busy_devices=frozenset(busy_devices),
         sees=sees,
+        kept_for=node.join_token.user_id if node.machine.get("stand_in") else None,
     )
 
 

@@ -6,7 +6,7 @@ import json
 import secrets
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import msgspec
@@ -24,7 +24,7 @@ from controlplane.core.sweeps.recipes import Outline, Recipe, Source
 from controlplane.core.sweeps.space import Params
 from controlplane.core.sweeps.spec import Method, Spec
 from controlplane.core.sweeps.tpe import STARTUP_TRIALS
-from controlplane.core.terms import JobState
+from controlplane.core.terms import JobState, Policy
 from controlplane.models import Blob, Sweep, SweepFile, Trial
 from controlplane.services import commands, roles, rows, storing
 from controlplane.services.commands import BUILT_IN_NAMES
@@ -65,6 +65,7 @@ class Receipt:
     sweep: Sweep | None  # None after a dry run
     shares: list[Share]
     upcoming: list[Upcoming]  # of a dry run: the first trials that would run, as far as they can be known
+    policies: dict[str, Policy] = field(default_factory=dict)  # of a dry run, by context
 
 
 def submit(
@@ -105,6 +106,21 @@ def submit(
         submit = _Submit(owner, name, text, wish, made, earlier, on_change is OnChange.REUSE, retry_failed)
         if receipt := submit.rehearse() if dry_run else submit.store(sweep, key):
             return receipt
+
+
+def retry(user: User, sweep: Sweep) -> None:
+    """Run its failed and cancelled trials again, with the file and the code that it has."""
+    roles.require_control(user, sweep)
+    while True:
+        sweep = Sweep.objects.get(id=sweep.id)
+        if sweep.superseded:
+            raise Refusal(409, f"sweep {sweep.id} was replaced by a fresh start under its name")
+        if not sweep.progress.count(TrialState.FAILED, TrialState.CANCELLED):
+            return
+        plan = plan_of(sweep.file_id)
+        again = _Submit(sweep.owner, sweep.name, plan.text, plan.spec, plan.recipes, sweep, True, True)
+        if again.store(sweep, sweep.key):
+            return
 
 
 def outline(text: str) -> tuple[str | None, dict[str, Outline]]:
@@ -297,7 +313,8 @@ class _Submit:
                     tally.move(None, TrialState(state))
                     ended.add((bytes(key), repeat))
         shares = _shares(now)
-        return Receipt(self._name, None, shares, list(islice(self._upcoming(now, points, ended), MOST_LISTED)))
+        upcoming = list(islice(self._upcoming(now, points, ended), MOST_LISTED))
+        return Receipt(self._name, None, shares, upcoming, {name: it.policy for name, it in self._recipes.items()})
 
     def _upcoming(
         self, now: Progress, points: dict[bytes, tuple[str, str]], ended: set[tuple[bytes, int]]

@@ -4,18 +4,19 @@
 const SHOWN_MS = 10_000;
 let timer;
 
-// The API's answer. Throws an error that says why there is none.
+// The API's answer. Throws an error that says why there is none, with the API's `fields`.
 export async function call(url, { method = "GET", body, signal } = {}) {
   const headers = { "X-CSRFToken": document.querySelector("[name=csrfmiddlewaretoken]").value };
   if (body) headers["Content-Type"] = "application/json";
   const response = await fetch(url, { method, headers, body, signal }).catch(() => null);
   if (!response) throw new Error("the control plane did not answer");
   const answer = await response.json().catch(() => null);
-  if (!response.ok) throw new Error(answer?.detail ?? `the control plane answered ${response.status}`);
-  return answer;
+  if (response.ok) return answer;
+  const error = new Error(answer?.detail ?? `the control plane answered ${response.status}`);
+  throw Object.assign(error, { fields: answer?.fields });
 }
 
-function complain(why) {
+export function complain(why) {
   const banner = document.getElementById("refusal");
   banner.textContent = `That did not work: ${why}.`;
   banner.hidden = !why;
