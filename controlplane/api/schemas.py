@@ -1,13 +1,14 @@
 """What the API takes and gives."""
 
 import math
+from collections import defaultdict
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
-from django.db.models import Prefetch, QuerySet
+from django.db.models import QuerySet
 from ninja import Schema
-from pydantic import ConfigDict, Field, FiniteFloat
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from closeranks.messages.job import MASK, Drill, Program
 from closeranks.messages.node import Machine
@@ -105,10 +106,11 @@ class FaultOut(Schema):
         return faults.story(views.fault_view(fault, {fault.node.id: fault.node.name} if fault.node else {}))
 
 
-class AttemptOut(Schema):
+# A job may have thousands of these two. As plain models, made from plain values, they cost far less than a `Schema`.
+class AttemptOut(BaseModel):
     number: int
     generation: int
-    node: str = Field(validation_alias="node.name")
+    node: str = Field(validation_alias="node__name")
     phase: str
     pid: int | None
     warm: bool
@@ -121,9 +123,9 @@ class AttemptOut(Schema):
     ended_at: datetime | None
 
 
-class RankOut(Schema):
+class RankOut(BaseModel):
     rank: int = Field(validation_alias="number")
-    node: str = Field(validation_alias="node.name")
+    node: str = Field(validation_alias="node__name")
     app: int
     app_rank: int
     local_rank: int
@@ -132,6 +134,10 @@ class RankOut(Schema):
     cores: list[int]
     devices: list[str]
     attempts: list[AttemptOut]
+
+
+def _columns(shape: type[BaseModel]) -> list[str]:
+    return [str(field.validation_alias or name) for name, field in shape.model_fields.items() if name != "attempts"]
 
 
 class JobOut(Schema):
@@ -179,11 +185,12 @@ class JobDetail(JobOut):
         return views.policy_of(job)
 
     @staticmethod
-    def resolve_ranks(job: models.Job) -> QuerySet[models.Rank]:
-        attempts = Prefetch("attempts", models.Attempt.objects.select_related("node").order_by("number"))
-        return (
-            job.ranks.filter(number__lt=job.size).select_related("node").prefetch_related(attempts).order_by("number")
-        )
+    def resolve_ranks(job: models.Job) -> list[dict[str, Any]]:
+        ranks = list(job.ranks.filter(number__lt=job.size).order_by("number").values("id", *_columns(RankOut)))
+        attempts = defaultdict(list)
+        for it in models.Attempt.objects.filter(rank__job=job).order_by("number").values("rank", *_columns(AttemptOut)):
+            attempts[it["rank"]].append(it)
+        return [rank | {"attempts": attempts[rank["id"]]} for rank in ranks]
 
     @staticmethod
     def resolve_faults(job: models.Job) -> QuerySet[models.Fault]:
