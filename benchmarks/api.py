@@ -23,7 +23,7 @@ from benchmarks.stage import PROGRAMS, Score, run_job, running_cluster, scratch
 from benchmarks.steps import all_go_on, finished
 
 REPEATS, TARGET_S = 40, 0.1
-KILLS = 9
+KILLS = 7
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

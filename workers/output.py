@@ -12,13 +12,18 @@ UNFINISHED_LINE_S = 3  # a prompt or a progress bar is shown after so long
 
 
 class Output:
-    def __init__(self, on_lines: Callable[[str], None], on_data: Callable[[bytes], None] | None = None) -> None:
-        """`on_data` gets all that is read as it comes, and no bytes at the end."""
+    def __init__(self, on_lines: Callable[[str], float], on_data: Callable[[bytes], None] | None = None) -> None:
+        """`on_lines` returns the seconds to pause for. `on_data` gets all as it comes, and no bytes at the end."""
         self._fd, self.rank_end = os.pipe()
         self._on_lines, self._on_data = on_lines, on_data
         self._pending, self._pending_since = b"", 0.0
         self.received, self.last_line = 0, ""
         os.set_blocking(self._fd, False)
+        self._pause: asyncio.TimerHandle | None = None
+        self._listen()
+
+    def _listen(self) -> None:
+        self._pause = None
         asyncio.get_running_loop().add_reader(self._fd, self._read)
 
     def show_unfinished(self, after_s: float = UNFINISHED_LINE_S) -> None:
@@ -37,6 +42,8 @@ class Output:
         self.drain()
         if self._on_data:
             self._on_data(b"")
+        if self._pause is not None:
+            self._pause.cancel()
         asyncio.get_running_loop().remove_reader(self._fd)
         os.close(self._fd)
         os.close(self.rank_end)
@@ -61,4 +68,6 @@ class Output:
     def _emit(self, lines: bytes) -> None:
         text = lines.decode(errors="replace")
         self.last_line = text.rstrip().rpartition("\n")[2] or self.last_line
-        self._on_lines(text)
+        if (pause_s := self._on_lines(text)) > 0 and self._pause is None:
+            asyncio.get_running_loop().remove_reader(self._fd)
+            self._pause = asyncio.get_running_loop().call_later(pause_s, self._listen)

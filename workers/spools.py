@@ -1,6 +1,7 @@
 """A job's logs and metrics on a node: appended to files at once, and sent on when the control plane is there."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -11,6 +12,7 @@ from closeranks.messages.job import MASK
 
 LINE_LIMIT = 64 << 10
 BATCH_SIZE = 1 << 20
+BURST_SIZE, SIZE_PER_S = 16 << 20, 8 << 20  # of one job's log on one node
 SHORTEST_MASKED = 8  # masking a value like "1" would only garble the log
 
 
@@ -43,28 +45,35 @@ class Log:
         self._file = spool.path.open("ab", buffering=0)
         self._secrets = sorted((secret for secret in secrets if len(secret) >= SHORTEST_MASKED), key=len, reverse=True)
         self._on_trouble = on_trouble
+        self._paid_at = -math.inf  # when what has been written will be within the rate
 
     def mask(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         return text
 
-    def write(self, rank: int, attempt: int, stream: str, text: str) -> None:
-        size = self._file.tell()
-        if size > SPOOL_LIMIT:
-            self._on_trouble(f"the log passed its cap of {SPOOL_LIMIT >> 30} GiB, and the rest of it is missing")
-            return
-        if size > BATCH_SIZE and is_nearly_full(self._file.fileno()):
-            self._on_trouble("the disk is nearly full, so some of the log is missing")
-            return
+    def write(self, rank: int, attempt: int, stream: str, text: str) -> float:
+        """Returns for how many seconds no more should be read. A rank that floods so waits, as on a terminal."""
         prefix = f"{time.time():.6f} {rank} {attempt} {stream} "
         lines = self.mask(text).split("\n")
         if "\r" in text:  # a progress bar: keep what a terminal would be left showing
             lines = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
-        try:
-            self._file.write((prefix + f"\n{prefix}".join(lines) + "\n").encode(errors="replace"))
-        except OSError as error:
-            self._on_trouble(f"the log could not be written, and some of it is missing: {error.strerror}")
+        encoded, now = (prefix + f"\n{prefix}".join(lines) + "\n").encode(errors="replace"), time.monotonic()
+        self._store(encoded)
+        self._paid_at = max(self._paid_at, now - BURST_SIZE / SIZE_PER_S) + len(encoded) / SIZE_PER_S
+        return self._paid_at - now
+
+    def _store(self, lines: bytes) -> None:
+        size = self._file.tell()
+        if size > SPOOL_LIMIT:
+            self._on_trouble(f"the log passed its cap of {SPOOL_LIMIT >> 30} GiB, and the rest of it is missing")
+        elif size > BATCH_SIZE and is_nearly_full(self._file.fileno()):
+            self._on_trouble("the disk is nearly full, so some of the log is missing")
+        else:
+            try:
+                self._file.write(lines)
+            except OSError as error:
+                self._on_trouble(f"the log could not be written, and some of it is missing: {error.strerror}")
 
     def close(self) -> None:
         self._file.close()

@@ -81,3 +81,17 @@ def test_what_a_rank_logged_just_before_it_was_killed_is_kept(cluster, tmp_path)
     assert kinds(job) == [("signal", "fail")]
     assert [point["value"] for point in cluster.api.metrics(job)] == list(range(5000))
     assert cluster.api.curves(job)[0]["count"] == 5000
+
+
+def test_a_rank_that_prints_past_the_rate_waits_and_loses_no_line(cluster, tmp_path):
+    source = """
+        import time
+
+        began = time.monotonic()
+        for number in range(2400):
+            print(number, "x" * 10_000)
+        print(time.monotonic() - began)
+    """
+    *lines, last = cluster.api.logs(cluster.run("-n", 1, write_script(tmp_path, source)))
+    assert [line["text"].split()[0] for line in lines] == [str(number) for number in range(2400)]
+    assert float(last["text"]) > (24e6 - spools.BURST_SIZE) / spools.SIZE_PER_S * 0.9
