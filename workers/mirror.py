@@ -4,6 +4,7 @@ A trial that has ended hands its mirror on, cleared of all that it did. The next
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 import time
@@ -12,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workers.submit_folder import FOLDER, LINK, Source, Stamp, stamp_of
+
+SMALL = 50  # files and folders
 
 
 @dataclass
@@ -75,14 +78,19 @@ class Mirror:
             self.contents.stamps[path] = stamp_of(target.lstat())
         self.contents.sources[path] = source
 
+    def is_small_and_untouched(self) -> bool:
+        """Quick enough for the event loop, whatever the program has done."""
+        stamps = self.contents.stamps
+        return len(stamps) <= SMALL and dict(itertools.islice(self._walk(""), len(stamps) + 1)) == stamps
+
     def differences(self) -> tuple[list[str], list[str]]:
         """What the program has made or changed; and what of the contents it has changed or removed."""
         stamps, found = self.contents.stamps, dict(self._walk(""))
-        made = [path for path, stamp in found.items() if stamps.get(path) != stamp]
+        made = sorted(path for path, stamp in found.items() if stamps.get(path) != stamp)
         return made, [path for path, stamp in stamps.items() if found.get(path) != stamp]
 
     def _walk(self, folder: str) -> Iterator[tuple[str, Stamp]]:
-        for entry in sorted(os.scandir(f"{self.root}{folder}"), key=lambda it: it.name):
+        for entry in os.scandir(f"{self.root}{folder}"):
             path = f"{folder}/{entry.name}"
             if not entry.is_dir(follow_symlinks=False):
                 yield path, stamp_of(entry.stat(follow_symlinks=False))

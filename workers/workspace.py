@@ -233,7 +233,8 @@ class Workspace:
             return
         if not self._copies.contents.stamps:  # an earlier supervisor has laid it out
             self._copies.contents = msgspec.msgpack.decode(self._placed.read_bytes(), type=Contents)
-        made, spoilt = await asyncio.to_thread(self._copies.differences)
+        untouched = self._copies.is_small_and_untouched()
+        made, spoilt = ([], []) if untouched else await asyncio.to_thread(self._copies.differences)
         files = []
         for path in filter(Path.is_file, map(self._mirror, made)):
             base = next(base for base in (self._copy_of_directory, self.code, self._root) if path.is_relative_to(base))

@@ -370,9 +370,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
         ),
         migrations.CreateModel(
             name="Condition",
@@ -404,7 +401,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("revision", models.PositiveIntegerField(default=0)),
                 ("digest", models.CharField(blank=True, max_length=32)),
-                ("closed", models.BooleanField(db_index=True, default=False)),
+                ("closed", models.BooleanField(default=False)),
                 (
                     "job",
                     models.ForeignKey(
@@ -414,7 +411,10 @@ class Migration(migrations.Migration):
                 (
                     "node",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="assignments", to="controlplane.node"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="assignments",
+                        to="controlplane.node",
                     ),
                 ),
             ],
@@ -814,9 +814,17 @@ class Migration(migrations.Migration):
                 name="fault_times_are_in_order",
             ),
         ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["job", "node", "attempt"], name="deliveries_by_source"),
+        ),
         migrations.AddConstraint(
             model_name="condition",
             constraint=models.UniqueConstraint(fields=("node", "card", "unhealthy", "cause"), name="condition_once"),
+        ),
+        migrations.AddIndex(
+            model_name="assignment",
+            index=models.Index(condition=models.Q(("closed", False)), fields=["node"], name="open_assignments"),
         ),
         migrations.AddConstraint(
             model_name="assignment",

@@ -64,6 +64,10 @@ class Delivery(StoredFile):
     late = models.BooleanField()  # from a lost node, after the rank had gone on elsewhere
     at = models.DateTimeField(default=timezone.now)
 
+    class Meta:
+        # Without it, SQLite goes through all that the node has ever delivered.
+        indexes = [models.Index(name="deliveries_by_source", fields=["job", "node", "attempt"])]
+
 
 class OutputFile(models.Model):
     delivery = models.ForeignKey(Delivery, models.CASCADE, related_name="files")

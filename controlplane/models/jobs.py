@@ -145,10 +145,11 @@ class Assignment(models.Model):
     """A node that has a part in a job, until it has delivered its files."""
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="assignments")
-    node = models.ForeignKey(Node, models.PROTECT, related_name="assignments")
+    node = models.ForeignKey(Node, models.PROTECT, related_name="assignments", db_index=False)
     revision = models.PositiveIntegerField(default=0)
     digest = models.CharField(max_length=32, blank=True)
-    closed = models.BooleanField(default=False, db_index=True)
+    closed = models.BooleanField(default=False)
 
     class Meta:
+        indexes = [models.Index(name="open_assignments", fields=["node"], condition=Q(closed=False))]
         constraints = [models.UniqueConstraint(name="assignment_once", fields=["job", "node"])]

@@ -8,7 +8,7 @@ from django.db.models import prefetch_related_objects
 from closeranks.messages.node import NodeReport, Phase
 from controlplane.core import faults, quarantine
 from controlplane.core.terms import Action, FaultKind, FaultView, NodeState, NodeView
-from controlplane.models import Attempt, Condition, Event, Fault, Job, Node, Rank
+from controlplane.models import Condition, Event, Fault, Job, Node, Rank
 from controlplane.services import live, nodes, views
 from controlplane.services.rows import write
 from controlplane.services.views import moment
@@ -117,7 +117,7 @@ class Fleet:
             same = Node.objects.filter(id=node_id, boot=node.boot)
             if same.update(state=NodeState.LOST, since=moment(last_heard)) and node.state == NodeState.ONLINE:
                 cause = f"{node.name} has stopped sending heartbeats"
-                hit = Attempt.objects.filter(node=node, authorised=True, ending="").exists()
+                hit = node.ranks.filter(seated=True, attempt__authorised=True, attempt__ending="").exists()
                 self._strike(
                     node, FaultView(FaultKind.NODE_LOST, cause, Action.NONE, "", (), last_heard, node.name), hit, now
                 )
