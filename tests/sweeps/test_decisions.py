@@ -37,6 +37,15 @@ def test_a_widened_space_gets_exactly_its_new_points(method):
     assert sorted((it.context, it.params["a"], it.params["b"]) for it in new) == expected
 
 
+def test_points_that_have_been_run_are_passed_over_many_at_a_time():
+    found, known, looks = read("parameters: {a: {min: 1, max: 5001}}"), {}, 1
+    walk(read("parameters: {a: {min: 1, max: 5000}}"), known, 500)
+    tallies = {"": Tally(5001, points=5000)}
+    while not walking.new_points(found, 0, tallies, 1, lambda keys: {it for it in keys if it in known}):
+        looks += 1
+    assert looks < 20
+
+
 def test_a_random_search_gives_up_on_values_that_never_come():
     new, tallies = walk(read("method: random\nparameters: {a: {values: [1, 2], probabilities: [1, 1e-12]}}"), {})
     assert [it.params for it in new] == [{"a": 1}] and tallies[""].exhausted

@@ -46,7 +46,7 @@ def new_points(
     """Up to `wanted`, or fewer after a bounded search. `find` says which of some keys the sweep has already."""
     numbers = {name: it.number for name, it in tallies.items() if it.is_open}
     # Where earlier points were no new ones, these may not be either.
-    spare = max((4 * (it.misses + wanted) for it in tallies.values() if it.number > it.points), default=0)
+    spare = max((4 * (it.misses + wanted) for it in tallies.values() if it.number != it.points), default=0)
     candidates: list[Point] = []
     turns = {name: tallies[name].points for name in numbers}
     while turns and len(candidates) < max(wanted, min(spare, LOOKS_PER_STEP)):
