@@ -187,5 +187,7 @@ def sort_options(ranks: int, options: Mapping[str, Any]) -> tuple[dict[str, Any]
     policy = dict(options)
     settings = {field.name: policy.pop(field.name) for field in fields(Program) if field.name in policy}
     settings["drills"] = [Drill(*drill) for drill in settings.get("drills", ())]
-    placement = {name: policy.pop(name) for name in ("map_by", "rank_by", "bind_to", "oversubscribe") if name in policy}
+    placement: dict[str, Any] = {
+        name: policy.pop(name) for name in ("map_by", "rank_by", "bind_to", "oversubscribe") if name in policy
+    }
     return settings, policy | {"placement": {"counts": [ranks], **placement}}

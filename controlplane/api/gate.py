@@ -89,7 +89,7 @@ class _Handler(ASGIHandler):
         size, more = 0, True
         from_node = scope["path"].startswith("/api/v1/node/")  # a checkpoint is as large as the model
 
-        async def counting() -> Message:
+        async def counting() -> Any:
             nonlocal size, more
             message = await receive()
             before, size, more = size, size + len(message.get("body", b"")), message.get("more_body", False)

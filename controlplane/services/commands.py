@@ -92,7 +92,7 @@ def _check_options(built_in: str, args: list[str], files: Mapping[str, str], nee
 
     parser = parser_of(built_in)
     parser.error = refuse  # type: ignore[method-assign]
-    parser.print_help = lambda file=None: refuse(parser.format_usage())  # type: ignore[method-assign, misc]
+    parser.print_help = lambda file=None: refuse(parser.format_usage())  # type: ignore[method-assign]
     parser.parse_args([stand_in(word) for word in args])
 
 

@@ -120,5 +120,5 @@ def _chart(
         gapped = np.where(np.isfinite(values), values, np.array(None))
         curves.append(Curve(rank, times.tolist(), gapped.tolist(), versions.astype(np.int64).tolist()))
         count += end - first
-        not_finite += end - first - np.count_nonzero(np.isfinite(own[1, first:end]))
-    return Chart(name, curves, count, int(not_finite), len(wanted) - len(curves))
+        not_finite += end - first - int(np.count_nonzero(np.isfinite(own[1, first:end])))
+    return Chart(name, curves, count, not_finite, len(wanted) - len(curves))
