@@ -12,7 +12,7 @@ def pytest_collection_modifyitems(config, items):
     """On PostgreSQL, keep only the tests that the database can matter to."""
 
     def matters(item):
-        clusters = {"shared_cluster", "new_cluster", "shared_lab"}
+        clusters = {"shared_cluster", "new_cluster", "shared_lab", "filled"}
         return clusters & {*item.fixturenames} and not item.get_closest_marker("any_database")
 
     if POSTGRES_URL:
