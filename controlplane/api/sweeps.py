@@ -178,9 +178,8 @@ def list_sweeps(request: UserRequest, response: HttpResponse, query: Query[Sweep
 @router.post("/sweeps", response={200: ReceiptOut, 201: ReceiptOut})
 def submit_sweep(request: UserRequest, sweep: SweepIn, key: Key = KEY_HEADER) -> Status[Receipt]:
     """Start a sweep or, under a name that you have used, add the trials that it lacks."""
-    return Status(
-        200 if sweep.dry_run else 201, submitting.submit(request.auth, **dict(sweep) | {"key": key or sweep.key})
-    )
+    sweep.key = key or sweep.key
+    return Status(200 if sweep.dry_run else 201, submitting.submit(request.auth, **dict(sweep)))
 
 
 @router.post("/sweeps/outline", response=OutlineOut)

@@ -165,7 +165,7 @@ def _mean_text(best: Row) -> str:
 @click.option("--owner", help="Only this user's.")
 @json_option
 @click.pass_context
-def sweeps(context: click.Context, as_json: bool, **filters: object) -> None:
+def sweeps(context: click.Context, /, as_json: bool, **filters: object) -> None:
     """List sweeps, the newest first, or deal with one.
 
     \b

@@ -88,6 +88,16 @@ def test_a_changed_program_stops_and_asks(project):
     assert [it["value"] for it in project.cluster.api.get(f"sweeps/{first}/trials")] == [1, 2]
 
 
+def test_results_are_judged_again_by_another_metric(project):
+    project.program("cr.log(loss=p['a'], gain=p['a'] if p['a'] < 3 else float('nan'))")
+    project.file(LOSS + "parameters: {a: {values: [1, 2, 3]}}")
+    assert "a=1" in project.run().stdout
+    project.file("metric: {name: gain, goal: maximize}\nparameters: {a: {values: [1, 2, 3]}}")
+    assert "the metric's name changed" in project.run(code=1).stderr
+    said = project.run("--reuse").stdout
+    assert "2 succeeded, 1 diverged" in said and "a=2" in said and len(project.starts) == 3
+
+
 def test_an_input_that_a_widened_file_names_is_watched_and_a_file_that_trials_write_is_not(project):
     project.program("open(p['notes'], 'a').write('more')")
     text = f"parameters: {{notes: {{value: {project.folder}/notes.txt}}, data: {{values: [%s]}}}}"

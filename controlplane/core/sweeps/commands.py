@@ -43,7 +43,7 @@ def read(
         if word == "${program}":
             word = (program or entry.refuse("is ${program}, but the file has no `program`")).text()
         words.append("python" if word == "${interpreter}" else word)
-    variables = {}
+    variables: dict[str, str] = {}
     while words and (words[0] in ("${env}", "env", "/usr/bin/env") or re.match(r"[A-Za-z_]\w*=", words[0])):
         name, equals, value = words.pop(0).partition("=")
         variables |= {name: value} if equals else {}

@@ -12,6 +12,7 @@ import yaml
 from controlplane.core.submission import LARGEST
 
 MOST_CHARACTERS, MOST_ENTRIES, MOST_DEPTH = 500_000, 100_000, 30
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -24,7 +25,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 # YAML 1.1 takes `1e-4` for text, though everybody who writes it means a number.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(
     _TAG + "float", re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+$"), list("-+.0123456789")
 )
 
@@ -61,7 +62,7 @@ class Entry:
         return self.written
 
     def text(self, longest: int = 4096) -> str:
-        if not 0 < len(self.word()) <= longest or not self.written.isprintable():
+        if not 0 < len(self.word()) <= longest or _CONTROL.search(self.written):
             self.refuse(f"must be one line of 1 to {longest} characters")
         return self.written
 
@@ -122,7 +123,11 @@ def read(text: str) -> Entry:
         raise Mistake("the file has a control character, or is not UTF-8 text") from None
     if root is None:
         raise Mistake("the file is empty")
-    return _Builder(loader).entry(root, "", root.start_mark.line + 1, 0)
+    return _Builder(loader).entry(root, "", _line(root), 0)
+
+
+def _line(part: yaml.Node | yaml.Event) -> int:
+    return part.start_mark.line + 1 if part.start_mark else 1
 
 
 def _check_depth(text: str) -> None:
@@ -131,7 +136,7 @@ def _check_depth(text: str) -> None:
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MOST_DEPTH:
-            raise Mistake(f"line {event.start_mark.line + 1}: the file is nested more than {MOST_DEPTH} deep")
+            raise Mistake(f"line {_line(event)}: the file is nested more than {MOST_DEPTH} deep")
 
 
 class _Builder:
@@ -150,9 +155,7 @@ class _Builder:
             return Entry(path, line, dict(self._pairs(node, path, depth + 1)))
         if isinstance(node, yaml.SequenceNode):
             items = enumerate(node.value)
-            return Entry(
-                path, line, [self.entry(it, f"{path}[{n}]", it.start_mark.line + 1, depth + 1) for n, it in items]
-            )
+            return Entry(path, line, [self.entry(it, f"{path}[{n}]", _line(it), depth + 1) for n, it in items])
         as_text, kind = Entry(path, line, node.value, node.value), node.tag.removeprefix(_TAG)
         if "\0" in node.value:
             as_text.refuse("has a NUL character")
@@ -162,15 +165,15 @@ class _Builder:
         if kind not in ("int", "float", "bool", "null"):
             as_text.refuse(f"has the tag {kind}, and only plain values can be used")
         try:
-            return Entry(path, line, self._loader.construct_object(node), node.value)  # type: ignore[no-untyped-call]
+            return Entry(path, line, self._loader.construct_object(node), node.value)
         except (ValueError, LookupError):
             as_text.refuse(f"cannot be read as {kind}")
 
     def _pairs(self, node: yaml.MappingNode, path: str, depth: int) -> Iterator[tuple[str, Entry]]:
         own: dict[str, Entry] = {}
         for key, value in node.value:
-            line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarNode) or len(key.value) > 200 or not key.value.isprintable():
+            line = _line(key)
+            if not isinstance(key, yaml.ScalarNode) or len(key.value) > 200 or _CONTROL.search(key.value):
                 Entry(path, line, None).refuse("has a key that is not a plain name of up to 200 characters")
             if key.tag == _TAG + "merge":
                 merged = self.entry(value, path, line, depth)

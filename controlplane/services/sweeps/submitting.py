@@ -221,7 +221,7 @@ class _Submit:
 
     def store(self, holder: Sweep | None, key: str) -> Receipt | None:
         """None if another submit came between. `holder` is the sweep that has the name."""
-        wish, before = self._wish, self._before and self._before.spec
+        wish, before = self._wish, self._before.spec if self._before else None
         rescoped = before is not None and _scope(before) != _scope(wish)
         self._require_consent()
         newest = (self._trials.aggregate(it=Max("id"))["it"] or 0) if rescoped else 0
@@ -280,8 +280,8 @@ class _Submit:
         goal, trials = self._wish.goal, list(self._trials.filter(state__in=RESULTS).only("state", "metrics_json"))
         for trial in trials:
             metrics, early = json.loads(trial.metrics_json), trial.state == TrialState.STOPPED
-            ending = (JobState.CANCELLED, "", progress.Recall.STOPPED) if early else (JobState.SUCCEEDED, "", None)
-            state, trial.reason = progress.outcome(*ending, goal, metrics)
+            job, recall = (JobState.CANCELLED, progress.Recall.STOPPED) if early else (JobState.SUCCEEDED, None)
+            state, trial.reason = progress.outcome(job, "", recall, goal, metrics)
             trial.state, trial.value = state or "", progress.value_of(state, goal, metrics)
         rows.save(trials, "state", "reason", "value")
 

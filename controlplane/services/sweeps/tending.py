@@ -189,7 +189,7 @@ class Tending:
         firsts = self._sweep.trials.filter(repeat=0, id__gt=now.after).order_by("id")
         most = LOOKS_PER_STEP if now.skipping else wanted
         found = list(firsts.values_list("id", "planned", "context", "params_json", "point")[:most])
-        known, points = self._find([row[-1] for row in found]), list[Point]()
+        known, points = self._find([bytes(row[-1]) for row in found]), list[Point]()
         for id, planned, context, params_json, key in found:
             if len(points) < wanted:
                 now.after, now.skipping = id, not planned or bytes(key) in known
