@@ -6,7 +6,7 @@ import numpy as np
 
 import closeranks as cr
 
-ROWS, FEATURES, STEPS = 2000, 50, 300
+ROWS, FEATURES, STEPS = 2000, 50, 200
 
 
 def main() -> None:
