@@ -27,6 +27,8 @@ api.add_router("", "controlplane.api.rotation.router")
 api.add_router("", "controlplane.api.accounts.router")
 api.add_router("", "controlplane.api.sweeps.router")
 api.add_router("", "controlplane.api.insights.router")
+api.add_router("", "controlplane.api.rankings.router")
+api.add_router("", "controlplane.api.demo.router")
 api.add_router("/node", "controlplane.api.for_nodes.router")
 
 

@@ -92,7 +92,7 @@ class _Show:
 
         Path("sweep.yaml").write_text(SWEEP.format(host=steady.name))
         self._sweep = client.sweeps.submit("sweep.yaml", on_change="fresh")["sweep"]["id"]
-        self._say(f"Sweep {self._sweep} tries 96 settings: {client.url}/sweeps/{self._sweep}")
+        self._say(f"Sweep {self._sweep} runs 96 trials: {client.url}/sweeps/{self._sweep}")
 
         self._until(trainer, lambda job: job["version"] >= 90 and _has_survived(job, "device"))
         self._say(f"Pulling the plug of {doomed.name}.")

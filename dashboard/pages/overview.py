@@ -3,16 +3,17 @@
 import time
 from collections import Counter, defaultdict
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import msgspec
+from django.contrib.auth.models import User
 from django.db.models import Q
 from django.http import HttpRequest
 
 from controlplane.core.sweeps.progress import ENDED, TrialState
 from controlplane.core.terms import ENDED_STATES, JobState
 from controlplane.models import Fault, Job, Sweep
-from controlplane.services import listing, occupancy, overview
+from controlplane.services import listing, occupancy, overview, roles
 from controlplane.services.live import Topic
 from controlplane.services.occupancy import Health
 from dashboard import timeline
@@ -47,17 +48,17 @@ class Run(NamedTuple):
 
 
 def build(request: HttpRequest) -> Page:
-    hours = query_of(request, Query).hours
+    hours, is_admin = query_of(request, Query).hours, roles.has(cast(User, request.user), roles.Role.ADMIN)
     parts = {
         "figures": Fragment("figures", partial(_figures, hours)),
         "troubles": Fragment("troubles", partial(_troubles, hours)),
-        "runs": Fragment("runs", partial(_runs, hours)),
+        "runs": Fragment("runs", partial(_runs, hours, is_admin)),
         "sweeps": Fragment("overview_sweeps", partial(_sweeps, hours), topics=[Topic.SWEEP]),
         "nodes": Fragment("overview_nodes", lambda: nodes.cards_of(occupancy.standings(), 0, MAX_NODES)),
         "queue": Fragment("queue", _queue),
         "faults": Fragment("recent_faults", partial(_faults, hours)),
     }
-    return Page("overview", parts, {"hours": hours, "stretches": STRETCHES})
+    return Page("overview", parts, {"hours": hours, "stretches": STRETCHES}, audience=is_admin)
 
 
 def _figures(hours: int) -> Context:
@@ -92,14 +93,14 @@ def _troubles(hours: int) -> Context:
     }
 
 
-def _runs(hours: int) -> Context:
+def _runs(hours: int, is_admin: bool) -> Context:
     since = overview.start_of(hours)
     running = list(listing.jobs(_STARTED).defer("program", "policy").order_by("-id")[:MAX_RUNS])
     ended = listing.jobs().filter(ended_at__gte=since).exclude(started_at=None).defer("program", "policy")
     # A job may end between the two queries.
     jobs = list({job.id: job for job in (*running, *ended.order_by("-ended_at")[:MAX_RUNS])}.values())[:MAX_RUNS]
     if not jobs:
-        return {"is_new": not Job.objects.exists(), "stretch": STRETCHES[hours]}
+        return {"is_new": not Job.objects.exists(), "is_admin": is_admin, "stretch": STRETCHES[hours]}
     now = time.time()
     times = [
         (max(job.started_at or since, since).timestamp(), job.ended_at.timestamp() if job.ended_at else now)

@@ -59,7 +59,7 @@ def build(request: HttpRequest, id: int) -> Page:
         parts["best"] = _Late(part("sweep_best", partial(_best, id, query)))
         parts["parallel"] = _Late(part("sweep_parallel", partial(_parallel, id, query)))
         parts["curves"] = _Late(part("sweep_curves", partial(_curves, id, query)))
-        parts["curves"].reread_s = 2 if sweep.active else Part.reread_s  # a running trial's values are no news of a sweep
+        parts["curves"].reread_s = 2 if sweep.active else Part.reread_s  # nobody announces a logged value here
     contexts = sorted(filter(None, sweep.progress.tallies))
     context = {"sweep": sweep, "query": query, "contexts": contexts, "states": list(TrialState)}
     return Page("sweep", parts, context, job=id, audience=may_control)

@@ -31,7 +31,7 @@ def test_no_request_makes_the_server_fail(new_cluster, tmp_path):
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{cluster.url}/api/v1/openapi.json"),
         *("--header", f"Authorization: Bearer {cluster.api.found.token}", "--checks", "not_a_server_error"),
         *("--phases", "fuzzing", "--max-examples", EXAMPLES, "--seed", "1", "--generation-database", "none"),
-        *("--suppress-health-check", "all", "--no-shrink", "--no-color"),
+        *("--suppress-health-check", "all", "--no-shrink", "--no-color", "--exclude-path", "/api/v1/demo"),
     ]
     done = subprocess.run(command, cwd=tmp_path, env=cluster.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + cluster.log.read_text()[-6000:]

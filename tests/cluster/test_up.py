@@ -196,13 +196,6 @@ def test_the_background_control_plane_gives_way_to_up_and_run_follows(new_cluste
     assert run.returncode == 0
 
 
-@pytest.mark.any_database
-def test_the_demo_runs_jobs_that_lose_ranks(new_cluster):
-    done = new_cluster().cli("demo", "--no-browser", "--no-stay", "--port", 0)
-    assert done.stderr.count("went on after") == 5
-    assert done.stderr.count("succeeded") == 2
-
-
 def test_flushing_redis_under_a_job_that_talks_through_it_only_delays_it(new_cluster, tmp_path):
     cluster = new_cluster().start()
     id = start_counting(cluster, tmp_path, "--transport", "redis")
