@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models import F, FloatField, Func, Q, QuerySet, Sum, Value
 from django.db.models.functions import Coalesce, Greatest
+from django.db.models.lookups import IsNull
 from django.utils import timezone
 
 from controlplane.core.goodput import Goodput, Stall, reckon
@@ -48,5 +49,5 @@ def since(start: datetime) -> Goodput:
 def _stalls(faults: QuerySet[Fault], now: datetime) -> list[Stall]:
     rows = faults.filter(Q(job__resumed_at=None) | Q(detected_at__gte=F("job__resumed_at")), action__in=_STALLING)
     end = Seconds(Coalesce("recovered_at", "job__ended_at", Value(now)))
-    found = rows.values_list("job", Seconds("began_at"), end, "job__size", Q(recovered_at__isnull=False))
+    found = rows.values_list("job", Seconds("began_at"), end, "job__size", IsNull(F("recovered_at"), False))
     return list(map(Stall._make, found))
