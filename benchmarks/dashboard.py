@@ -1,10 +1,12 @@
-"""The dashboard at full size: `python -m benchmarks.dashboard [pages] [faults] [crowd] [--home FOLDER]`.
+"""The dashboard at full size: `python -m benchmarks.dashboard [pages] [sweep] [faults] [crowd] [--home FOLDER]`.
 
 All parts use the home of large_home.py, with 50,000 trials of a sweep added that ran in the last night. `--home` keeps
 it for the next run.
 
 pages   The time to each page's last byte over HTTP, and from navigating in a fresh Chromium tab until the page is live
         and every part has been drawn. The tests check that the number of queries is fixed.
+sweep   The same for the sweep's page, in several orders. The first request after a start of the web server reads all
+        trials, and is shown as the slowest.
 faults  From SIGKILL until the fault is in an open page's document and a frame has been painted.
 crowd   From SIGKILL until every rank has finished a collective, in turns with no page open and with a hundred. Each
         page is a socket that is read as a browser would read it, since a hundred browsers would not be on the server.
@@ -16,6 +18,7 @@ import concurrent.futures
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import statistics
@@ -57,26 +60,11 @@ def add_trials():
     from controlplane import boot
 
     boot.configure()
-    import random
-    from datetime import UTC, datetime, timedelta
+    from benchmarks.large_sweep import add_sweep
+    from controlplane.models import Sweep
 
-    from django.contrib.auth.models import User
-    from django.db import transaction
-
-    from controlplane.models import Job, Sweep, SweepFile
-    from controlplane.services import rows
-
-    if Job.objects.exclude(sweep=None).exists():
-        return
-    owner, began = User.objects.earliest("id"), datetime.now(UTC) - timedelta(hours=12)
-    with transaction.atomic():
-        file = SweepFile.objects.create(text="", recipes={}, fingerprints={}, seed=0)
-        sweep = Sweep.objects.create(owner=owner, name="night", file=file, state="finished", active=False, counts={})
-        jobs = list(large_home.ended_jobs(owner, TRIALS, began, random.Random(0)))
-        for number, job in enumerate(jobs):
-            job.created_at = job.started_at = began + timedelta(seconds=number / 2)
-            job.sweep_id, job.size, job.ended_at = sweep.id, 1, job.started_at + timedelta(seconds=5)
-        rows.insert(*jobs)
+    if not Sweep.objects.exists():
+        add_sweep("night", TRIALS)
 
 
 @contextlib.contextmanager
@@ -109,6 +97,36 @@ def cookies_of(context):
     return {"Cookie": "; ".join(f"{it['name']}={it['value']}" for it in context.cookies())}
 
 
+def time_pages(score, cluster, context, paths, names):
+    """Returns what the sockets of each page have sent."""
+    opener, headers, messages = urllib.request.build_opener(urllib.request.ProxyHandler({})), cookies_of(context), {}
+    for path in paths:
+        answers_s, draws_s, sent = [], [], messages.setdefault(path, [])
+        for _ in range(REQUESTS):
+            began = time.perf_counter()
+            with opener.open(urllib.request.Request(cluster.url + path, headers=headers)) as response:
+                assert response.read() and response.url == cluster.url + path
+            answers_s.append(time.perf_counter() - began)
+        for _ in range(DRAWS):
+            page = context.new_page()
+            page.on("websocket", lambda socket, sent=sent: socket.on("framereceived", lambda text: sent.append(text)))
+            page.goto(cluster.url + path, wait_until="commit")
+            draws_s.append(page.wait_for_function(DRAWN).json_value() / 1000)
+            page.close()
+        answer_s, drawn_s = statistics.quantiles(answers_s, n=20)[-1], max(draws_s)
+        figure = f"p95 {1000 * answer_s:.0f} ms (slowest {1000 * max(answers_s):.0f}), drawn in at most {drawn_s:.2f} s"
+        score.show(names.get(path, path), figure, "100 ms, 1 s", answer_s <= 0.1 and drawn_s <= 1)
+    return messages
+
+
+def sweep(score, cluster, context, filled):
+    queries = ("", "?sort=-params.rate&page=1000", "?context=small&sort=metrics.accuracy", "?state=diverged")
+    sent = time_pages(score, cluster, context, ["/sweeps", *(f"/sweeps/1{it}" for it in queries)], {})["/sweeps/1"]
+    drawing = next(it for it in map(json.loads, sent) if it.get("part") == "parallel")["news"]
+    drawn = re.search(r"each of the ([0-9,]+) trials", drawing)[1]
+    score.show("Trials in the parallel coordinates", drawn, f"{TRIALS:,}", drawn == f"{TRIALS:,}")
+
+
 def pages(score, cluster, context, filled):
     paths = ["/", "/?hours=168", "/jobs", "/jobs?state=failed", "/jobs?name=nothing", "/jobs?sweep=1&state=failed"]
     paths += [
@@ -119,25 +137,7 @@ def pages(score, cluster, context, filled):
         *(f"/jobs/{it}" for it in filled),
     ]
     names = {f"/jobs/{id}": f"the {name} job" for name, id in filled._asdict().items()}
-    opener, headers, messages = urllib.request.build_opener(urllib.request.ProxyHandler({})), cookies_of(context), []
-    for path in paths:
-        answers_s, draws_s = [], []
-        for _ in range(REQUESTS):
-            began = time.perf_counter()
-            with opener.open(urllib.request.Request(cluster.url + path, headers=headers)) as response:
-                assert response.read() and response.url == cluster.url + path
-            answers_s.append(time.perf_counter() - began)
-        for _ in range(DRAWS):
-            page = context.new_page()
-            if path == f"/jobs/{filled.curved}":
-                page.on("websocket", lambda socket: socket.on("framereceived", lambda text: messages.append(text)))
-            page.goto(cluster.url + path, wait_until="commit")
-            draws_s.append(page.wait_for_function(DRAWN).json_value() / 1000)
-            page.close()
-        answer_s, drawn_s = statistics.quantiles(answers_s, n=20)[-1], max(draws_s)
-        figure = f"p95 {1000 * answer_s:.0f} ms, drawn in at most {drawn_s:.2f} s"
-        score.show(names.get(path, path), figure, "100 ms, 1 s", answer_s <= 0.1 and drawn_s <= 1)
-
+    messages = time_pages(score, cluster, context, paths, names)[f"/jobs/{filled.curved}"]
     charts = next(it for it in map(json.loads, messages) if it.get("part") == "metrics")["news"]["charts"]
     values = next(chart for chart in charts if chart["name"] == "loss")["curves"][0]["values"]
     figure = f"highest {max(values):g}, of {len(values):,} points drawn"
@@ -205,7 +205,7 @@ def crowd(score, cluster, context, filled):
 
 
 def main():
-    parts = {it.__name__: it for it in (pages, faults, crowd)}
+    parts = {it.__name__: it for it in (pages, sweep, faults, crowd)}
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", metavar="|".join(parts), type=parts.__getitem__)
     parser.add_argument("--home", type=Path)
