@@ -19,6 +19,7 @@ from controlplane.services import rows
 FILE = """
 program: train.py
 method: random
+run_cap: 1000000
 repeats: 2
 metric: {name: loss}
 parameters:

@@ -64,9 +64,9 @@ def spreads(points: Sequence[tuple[float, float]]) -> list[tuple[float, ...]]:
     return list(map(tuple, np.nan_to_num(Scale.around(ends.ravel(), False).share(ends)).clip(0, 1) * 100))
 
 
-def _axis(values: Column, labels: Sequence[str] | None, log: bool) -> tuple[Column, Ticks]:
+def _axis(values: Column, labels: Sequence[str], log: bool) -> tuple[Column, Ticks]:
     scale, present = Scale.around(values, log), np.unique(values[np.isfinite(values)])
-    if labels is not None:
+    if labels:
         marks = present[:: len(present) // (MAX_LABELS + 1) + 1]
         texts = [labels[int(it)] for it in marks]
     else:
@@ -87,7 +87,7 @@ def parallel(trials: Trials, ranked: Rows, metric: str) -> dict[str, Any]:
     finite = ranked[np.isfinite(values[ranked])]
     rows = np.concatenate([finite, ranked[states[ranked] == STATES.index(TrialState.DIVERGED)]])
     axes = [
-        (it.name, *_axis(trials.columns[f"params.{it.name}"][rows], it.labels and list(it.labels), it.log))  # type: ignore[arg-type]
+        (it.name, *_axis(trials.columns[f"params.{it.name}"][rows], list(it.labels or ()), it.log))
         for it in trials.parameters[:MAX_AXES]
     ]
     if len(trials.contexts) > 1:

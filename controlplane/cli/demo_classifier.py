@@ -1,12 +1,18 @@
-"""The demo's user program: logistic regression on made-up data, slowed down enough to watch."""
+"""The demo's user program: logistic regression on made-up data, slowed down enough to watch.
 
+It goes on past its last step until the file that it is given exists, so that it outlasts every fault of the demo.
+"""
+
+import itertools
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
 import closeranks as cr
 
-ROWS, FEATURES, STEPS = 2000, 50, 200
+ROWS, FEATURES, STEPS = 2000, 50, 160
 
 
 def main() -> None:
@@ -18,7 +24,9 @@ def main() -> None:
     if version == 0:
         weights = np.zeros(FEATURES)
     print(f"attempt {cr.attempt()} starts at step {version}")
-    for step in range(version, STEPS):
+    for step in itertools.count(version):
+        if step >= STEPS and cr.allreduce(int(Path(sys.argv[1]).exists())):
+            break
         scores = x @ weights
         loss = cr.allreduce(float(np.logaddexp(0, np.where(y, -scores, scores)).mean())) / cr.world_size()
         weights -= 0.3 * cr.allreduce(x.T @ (1 / (1 + np.exp(-scores)) - y)) / (ROWS * cr.world_size())

@@ -80,7 +80,8 @@ class _Show:
     def run(self, steady: StandIn, ailing: StandIn, doomed: StandIn) -> None:
         client = self._client
         hosts = [ailing.host, doomed.host]
-        trainer = self._submit("classifier", "classifier.py", hosts=hosts, map_by="node", drills=[(2, 25, 0, 0)])
+        Path("enough").unlink(missing_ok=True)
+        trainer = self._submit("classifier", "classifier.py enough", hosts=hosts, map_by="node", drills=[(2, 25, 0, 0)])
         self._submit("k-means", "kmeans points.npy -k 12", hosts=[steady.host], drills=[(1, 3, 0, 0), (0, 8, 0, 0)])
         factorise = "mf ratings.npy --test test.npy --factors 16 --epochs 12"
         self._submit("factorisation", factorise, hosts=[steady.host], drills=[(3, 5, 0, 0)])
@@ -98,6 +99,7 @@ class _Show:
         self._say(f"Pulling the plug of {doomed.name}.")
         doomed.crash()
         self._until(trainer, lambda job: _has_survived(job, "node_lost"))
+        Path("enough").touch()
         doomed.start()  # or the overview would ask for attention to it for ever
         doomed.await_online()
 

@@ -13,6 +13,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=kind, required=True)
     options = parser.parse_args()
     source, errors, speeds = random.Random(options.seed), [2.0, -1.0], [0.0, 0.0]
+    averages = errors
     for epoch in range(30):
         rate = options.rate / (1 + options.decay * epoch) / options.batch
         for _ in range(10):
@@ -22,7 +23,8 @@ def main() -> None:
                 miss = errors[0] * x[0] + errors[1] * x[1] + source.gauss(0, 0.5)
                 speeds = [speed - rate * miss * feature for speed, feature in zip(speeds, x, strict=True)]
             errors = [error + speed for error, speed in zip(errors, speeds, strict=True)]
-        loss = sum(error * error * scale * scale for error, scale in zip(errors, SCALES, strict=True))
+        averages = [0.8 * average + 0.2 * error for average, error in zip(averages, errors, strict=True)]
+        loss = sum(error * error * scale * scale for error, scale in zip(averages, SCALES, strict=True))
         if loss > 1e6:
             print(f"loss={math.inf}")
             return

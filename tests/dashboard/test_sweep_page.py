@@ -134,7 +134,7 @@ def test_curves_keep_their_scale_beside_one_that_diverges(shared_cluster, in_dja
         from dashboard.sweep_drawings import curves
         drawn = curves({1: [4, 2, 1], 2: [1e300, None, float("inf")], 3: [-1e308]})
         print([it["gap"] and float(it["gap"]) for it in drawn["lines"]], [it["last"] for it in drawn["lines"]])
-        print(curves({1: [4, 2, 1], 2: [1e300, None]})["lines"][0]["path"], curves({1: [-1e308, 1e308]})["lines"][0]["path"])
+        print(*(curves(it)["lines"][0]["path"] for it in ({1: [4, 2, 1], 2: [1e300, None]}, {1: [-1e308, 1e308]})))
     """
     marks, paths = in_django(shared_cluster, source).splitlines()
     assert marks == "[None, 50.0, None] ['1', '∞', '-1e+308']"

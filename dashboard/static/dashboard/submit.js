@@ -21,8 +21,12 @@ let key = newKey();
 form.addEventListener("input", () => (key = newKey()));
 addEventListener("pageshow", () => (key = newKey()));
 
+// The sweep file that has been read into its field is no input, or an edit to it would count as changed code.
+let loaded = { file: null, text: "" };
+
 function uploadAll() {
-  const files = [...form.querySelectorAll("[type=file]")].flatMap((input) => [...input.files]);
+  const chosen = [...form.querySelectorAll("[type=file]")].flatMap((input) => [...input.files]);
+  const files = chosen.filter((file) => file !== loaded.file);
   const twin = files.find((file, place) => files.findIndex((other) => other.name === file.name) < place);
   if (twin) throw new Error(`Two files are called ${twin.name}. Rename one.`);
   return upload(files, document.getElementById("uploading"));
@@ -116,7 +120,10 @@ async function submitSweep(button) {
 async function fillInFromFiles({ target: { files } }) {
   const sweepFile = [...files].find((file) => isSweepFile(file) && file.size <= MAX_SWEEP_BYTES);
   const script = [...files].find((file) => file.name.endsWith(".py"));
-  if (kind === "sweep" && sweepFile && !field("text").value.trim()) field("text").value = await sweepFile.text();
+  if (sweepFile && ["", loaded.text].includes(field("text").value)) {
+    field("text").value = await sweepFile.text();
+    loaded = { file: sweepFile, text: field("text").value };
+  }
   if (kind === "script" && script && !field("command").value) {
     field("command").value = /^[\w.-]+$/.test(script.name) ? script.name : `'${script.name.replaceAll("'", "'\\''")}'`;
   }
