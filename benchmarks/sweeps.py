@@ -33,8 +33,7 @@ program: noop.py
 metric: {name: loss}
 parameters: {a: {min: 1, max: 1000}, b: {min: 1, max: 1000}}
 """
-# The tables that a trial has rows in, and their columns that point into one another.
-TABLES = ("job", "rank", "attempt", "assignment", "event", "metric")
+TABLES = ("job", "rank", "attempt", "assignment", "event", "metric")  # that a trial has rows in
 
 SEARCHES, BUDGET = 10, 60
 SPACES = {
@@ -200,19 +199,23 @@ def bayes(score):
 
     with scratch() as folder, running_cluster("--slots", 3) as cluster:
         shutil.copy(PROGRAMS / "objectives.py", folder)
-        ids = {}
-        for name, parameters in SPACES.items():
+
+        def start(name, seed):
             file = {"command": ["objectives.py", name, "${args_json}"], "method": "bayes", "metric": {"name": "loss"}}
-            file |= {"parameters": parameters, "run_cap": BUDGET, "parallel": 1, "seed": 0}
-            file["contexts"] = {f"search {number}": None for number in range(SEARCHES)}
-            write_script(folder, json.dumps(file), f"{name}.json")
-            ids[name] = int(cluster.cli("sweep", f"{name}.json", "--detach", cwd=folder).stdout)
-        for name, id in ids.items():
-            theirs, drawn = list(by_optuna(name, "TPESampler")), list(by_optuna(name, "RandomSampler"))
-            while cluster.api.get(f"sweeps/{id}")["state"] == "running":
+            file |= {"parameters": SPACES[name], "run_cap": BUDGET, "parallel": 1, "seed": seed}
+            write_script(folder, json.dumps(file), f"{name}-{seed}.json")
+            return int(cluster.cli("sweep", f"{name}-{seed}.json", "--detach", cwd=folder).stdout)
+
+        def best_of(id):
+            while (found := cluster.api.get(f"sweeps/{id}"))["state"] == "running":
                 time.sleep(0.5)
-            assert cluster.api.get(f"sweeps/{id}")["trials"]["succeeded"] == SEARCHES * BUDGET
-            ours = [it["mean"] for it in cluster.api.get(f"sweeps/{id}/best")]
+            assert found["trials"]["succeeded"] == BUDGET, found
+            return cluster.api.get(f"sweeps/{id}/best")[0]["mean"]
+
+        for name in SPACES:
+            ids = [start(name, seed) for seed in range(SEARCHES)]
+            theirs, drawn = list(by_optuna(name, "TPESampler")), list(by_optuna(name, "RandomSampler"))
+            ours = list(map(best_of, ids))
             chance = mannwhitneyu(ours, theirs, alternative="greater").pvalue
             figure = "{:.3g}; Optuna {:.3g}; random {:.3g}".format(*map(statistics.median, (ours, theirs, drawn)))
             score.show(
