@@ -43,13 +43,13 @@ class Scale:
     def share(self, values: Column) -> Column:
         """From 0 at the lowest to 1 at the highest. Halving keeps a difference of huge values finite."""
         with np.errstate(all="ignore"):
-            low, high, values = ((np.log(it) if self.log else it / 2) for it in (self.low, self.high, values))
-            return np.asarray((values - low) / (high - low) if high > low else values * 0 + 0.5)
+            low, high, at = ((np.log(it) if self.log else it / 2) for it in (self.low, self.high, values))
+            return np.asarray((at - low) / (high - low) if high > low else at * 0 + 0.5)
 
     def marks(self) -> Column:
         if self.log and self.high > 30 * self.low:
             first, last = math.ceil(math.log10(self.low)), math.floor(math.log10(self.high))
-            return 10.0 ** np.arange(first, last + 1, (last - first) // 6 + 1)
+            return np.array([10.0**it for it in range(first, last + 1, (last - first) // 6 + 1)])
         quarter = self.high / 4 - self.low / 4
         if quarter < 1e-300:
             return np.array([self.low])
@@ -96,7 +96,7 @@ def parallel(trials: Trials, ranked: Rows, metric: str) -> dict[str, Any]:
         return {"varies": bool(axes)}
     count = len(finite)
     places = np.append(np.linspace(0, FOOT, count), np.full(len(rows) - count, 100.0))
-    quartiles = np.unique(np.linspace(0, count - 1, 5).round().astype(int)) if count else []
+    quartiles = sorted({round(quarter * (count - 1) / 4) for quarter in range(5)}) if count else []
     ticks = [(places[it], number_text(values[finite[it]], 3)) for it in quartiles]
     axes.append((metric, places, ticks + [(100.0, "NaN or ∞")] * (count < len(rows))))
     lefts = np.linspace(0, 100, len(axes))
