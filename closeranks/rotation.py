@@ -23,7 +23,10 @@ TABLE_LIMIT = 10**7  # numbers
 NUMBERS_PER_REPORT = 8192
 # What a rank has sent stays in its record until the next checkpoint, which comes once that is the largest of: so many
 # blocks, so many bytes, and the size of the state that the checkpoint must copy.
-KEPT_BLOCKS, KEPT_SIZE = 3, 16 << 20
+KEPT_BLOCKS, KEPT_SIZE = 3, 4 << 20
+# Through shared memory a slice's journey is two copies, which take less than a background thread waits for a core
+# beside visits this short. Either way the calls are the same, so each rank may choose for itself.
+SHORT_VISIT_S = 0.005
 
 
 @dataclass
@@ -64,6 +67,7 @@ class Rotator:
         self._steps = len(self._table) * self._ranks
         self._arriving: list[Flight[Any] | None] = [None] * SLICES_PER_BLOCK
         self._last_row: tuple[int, Row] | None = None
+        self._last_visit_s = 0.0
         self._has_run = False
 
         self._version, shared, own = api.load_checkpoint()
@@ -145,7 +149,8 @@ class Rotator:
         began = time.perf_counter()
         train(visit)
         self._slices[half] = visit.data
-        return time.perf_counter() - began
+        self._last_visit_s = time.perf_counter() - began
+        return self._last_visit_s
 
     def _send_on(self, half: int, steps_done: int) -> None:
         """Start a slice towards the rank that trains it after so many steps."""
@@ -155,7 +160,11 @@ class Rotator:
         row = self._row(epoch)
         to = row.holder(self._numbers[half] // SLICES_PER_BLOCK, step)
         self._numbers[half] = SLICES_PER_BLOCK * row.block(self._rank, step) + half
-        self._arriving[half] = api.start(api.rotate, self._slices[half], to=to)
+        mesh = api.session().gang.mesh
+        if mesh is not None and not (mesh.links or mesh.relayed) and self._last_visit_s < SHORT_VISIT_S:
+            self._slices[half] = api.rotate(self._slices[half], to=to)
+        else:
+            self._arriving[half] = api.start(api.rotate, self._slices[half], to=to)
 
     def _receive(self, half: int) -> Any:
         if (arriving := self._arriving[half]) is not None:

@@ -3,6 +3,8 @@
 import functools
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from harness import ROOT, kinds, latest, write_script
@@ -86,11 +88,14 @@ def test_a_death_changes_no_byte_and_adds_no_row(cluster, clean, scenario):
 
 
 @pytest.mark.any_database
-def test_random_sigkills_change_no_byte(cluster, clean):
-    id = cluster.submit("-n", 4, "--map-by", "node", "--retries", 1000, ROTATING, 30, 0, 0.004)
+@pytest.mark.parametrize("mapping", ["node", "slot"])
+def test_random_sigkills_change_no_byte(cluster, clean, mapping):
+    # On one node, visits of these lengths send some slices in the background and some at once.
+    id = cluster.submit("-n", 4, "--map-by", mapping, "--retries", 1000, ROTATING, 30, 0, 0.003)
     kill_at_random(cluster, id, seed=1, most=12)
     assert kinds(cluster.wait(id)).count(("signal", "replace")) >= 3
     assert_same_as(cluster, id, clean(4, 30))
+    assert len(list(cluster.api.each(f"jobs/{id}/metrics"))) == 30 * 4 * 8
 
 
 def test_the_gang_restarts_in_mid_epoch_from_a_stored_checkpoint(cluster, clean, tmp_path):
@@ -162,6 +167,36 @@ def test_the_times_show_who_kept_the_others_waiting(cluster, tmp_path):
     assert re.search(r"^1 +block 1: \S+ m?s \+ \S+ \S+ +block 0: ", shown, re.MULTILINE), shown
     assert cluster.cli("rotation", id, "--table").stdout.splitlines()[1].split() == ["0", "0", "1", "0", "1"]
     assert "its epochs are 0 to 1" in cluster.cli("rotation", id, "--epoch", 2, code=1).stderr
+
+
+def test_a_slice_travels_while_the_next_is_trained(cluster, tmp_path):
+    source = """
+        import time, closeranks as cr
+        def train(visit):
+            if (visit.step, visit.slice % 2) == (0, 1):  # the first slice has been trained, and is due at the peer
+                while not rotator._arriving[0].done():
+                    time.sleep(0.001)
+                print("arrived", rotator._arriving[0].result())
+        cr.init()
+        rotator = cr.Rotator(int, epochs=1)
+        list(rotator.run(train))
+    """
+    id = cluster.run("-n", 2, "--map-by", "node", write_script(tmp_path, source))["id"]
+    assert sorted(cluster.logs(id).splitlines()) == ["[0] arrived 2", "[1] arrived 0"]
+
+
+def test_a_long_job_keeps_the_times_of_its_newest_epochs(cluster):
+    id = cluster.run("-n", 2, ROTATING, 8)["id"]
+    source = f"""if True:
+        from controlplane import boot; boot.configure()
+        from controlplane.models import Job
+        from controlplane.services import rotation
+        rotation.STEPS_KEPT = 12
+        rotation.take(Job.objects.get(id={id}), [b'{{"step": [0, 0, 1.0, [7, 0, 0, 9, 9]]}}'], {{(0, 0): 2.0}})
+    """
+    subprocess.run([sys.executable, "-P", "-c", source], env=cluster.env, check=True)
+    assert {epoch for epoch, *_ in stored_steps(cluster, id)} == {5, 6, 7}
+    assert "Times are kept only from epoch 5 on" in cluster.cli("rotation", id, "--epoch", 4).stdout
 
 
 def test_a_job_without_a_rotator_says_so(cluster):

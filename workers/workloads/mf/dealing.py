@@ -26,6 +26,15 @@ class Deal:
     sizes: Integers  # of each hand; the row after its last is for the ids that have no ratings
 
 
+@kernel((numba.int32[::1], numba.int64))
+def tally(codes: Integers, size: int) -> Integers:
+    """As `numpy.bincount`, which would first copy the codes to a wider type."""
+    counts = np.zeros(size, np.int64)
+    for code in codes:
+        counts[np.uint32(code)] += 1
+    return counts
+
+
 def deal(counts: Integers, hands: int) -> Deal:
     """From the most rated id down, each goes to the hand that has the fewest ratings so far."""
     seats, sizes = np.empty((len(counts), 2), np.int32), np.zeros(hands, np.int64)

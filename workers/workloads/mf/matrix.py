@@ -8,7 +8,7 @@ import numpy as np
 
 import closeranks as cr
 from workers.workloads import tables
-from workers.workloads.mf.dealing import Deal, Integers, deal, in_training_order, sort_by_destination
+from workers.workloads.mf.dealing import Deal, Integers, deal, in_training_order, sort_by_destination, tally
 from workers.workloads.mf.sgd import RATING, Ratings
 
 
@@ -34,19 +34,22 @@ class Matrix:
 
 
 def share_out(files: Sequence[tables.Ratings], row_size: int, seed: int) -> Matrix:
-    """`files` are this rank's rows of the training file and of any test file."""
+    """`files` are this rank's rows of the training file and of any test file. Their values are overwritten."""
     ranks, slices, training = cr.world_size(), 2 * cr.world_size(), files[0]
     mean = cr.allreduce(float(training.values.sum())) / training.total_rows
-    centred = [file.values - mean for file in files]
-    scale = (cr.allreduce(float(np.einsum("i,i", centred[0], centred[0]))) / training.total_rows) ** 0.5 or 1.0
+    for file in files:
+        np.subtract(file.values, mean, out=file.values)
+    scale = (
+        cr.allreduce(float(np.einsum("i,i", training.values, training.values))) / training.total_rows
+    ) ** 0.5 or 1.0
     users, user_seats = _side([file.users for file in files], ranks)
     items, item_seats = _side([file.items for file in files], slices)
     shuffles = np.random.SeedSequence([seed, cr.rank()]).generate_state(slices, np.uint64)
     parts = []
     for at, file in enumerate(files):
-        centred[at] /= scale
+        np.multiply(file.values, 1 / scale, out=file.values)
         codes = file.users.codes, file.items.codes
-        arrived = _exchange(*sort_by_destination(*codes, centred[at], user_seats[at], item_seats[at], ranks, slices))
+        arrived = _exchange(*sort_by_destination(*codes, file.values, user_seats[at], item_seats[at], ranks, slices))
         own_users = users.deal.sizes[cr.rank()]
         by_slice = zip(arrived, items.deal.sizes, shuffles, strict=True)
         parts.append([in_training_order(_join(runs), own_users, size, row_size, key) for runs, size, key in by_slice])
@@ -55,7 +58,7 @@ def share_out(files: Sequence[tables.Ratings], row_size: int, seed: int) -> Matr
 
 def _side(columns: Sequence[tables.Coded], hands: int) -> tuple[Side, list[Integers]]:
     """With the seat of each id that this rank has read, for each file."""
-    tallies = cr.allgather([(column.ids, np.bincount(column.codes, minlength=len(column.ids))) for column in columns])
+    tallies = cr.allgather([(column.ids, tally(column.codes, len(column.ids))) for column in columns])
     ids, places = tables.merge_ids([ids for by_file in tallies for ids, _ in by_file])
     counts = np.zeros((2, len(ids)), np.int64)
     for at, where in enumerate(places):
