@@ -109,7 +109,7 @@ def test_ranks_equal_a_serial_run_of_the_same_schedule(cluster, tmp_path, ranks,
                 rank = (row[slice // 2] + shift) % ranks
                 for u, i, target in visit(rank, slice).tolist():
                     a, b = p[rank][u], q[slice][i]
-                    error = target - a[0] - b[1] - a[2:] @ b[2:]
+                    error = np.clip(target - a[0] - b[1] - a[2:] @ b[2:], -4, 4)
                     a[0] += sgd.BIAS_PACE * pace * (error - penalty * a[0])
                     b[1] += sgd.BIAS_PACE * pace * (error - penalty * b[1])
                     steps = error * b[2:] - penalty * a[2:], error * a[2:] - penalty * b[2:]
@@ -142,6 +142,14 @@ def test_the_scale_of_the_ratings_does_not_matter(tmp_path):
         assert plain_mf(tmp_path, write(tmp_path / "ratings.csv", user, item, value * scale + offset)).returncode == 0
         errors.append(json.loads((tmp_path / "result.json").read_text())["train_rmse"] / scale)
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)
+
+
+def test_one_wild_rating_does_not_derail_the_defaults(tmp_path):
+    truth, user, item, value = planted(300, 200, rank=2, count=30_000, noise=0.1)
+    value[0] = 150
+    assert plain_mf(tmp_path, write(tmp_path / "ratings.csv", user, item, value)).returncode == 0
+    model = load((tmp_path / "model.safetensors").read_bytes())
+    assert np.median(np.abs(predict(model, user, item) - truth[user, item])) < 0.1
 
 
 @pytest.mark.any_database

@@ -3,7 +3,8 @@
 Left to itself, LLVM ends each short row with a scalar loop. Here a row is whole vectors, added up in one fixed order.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
@@ -15,13 +16,18 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
+class _Lanes(types.Type):
     def __init__(self) -> None:
         super().__init__(name="Lanes")
 
 
 _lanes = _Lanes()
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Kernels call it without the first argument, which is Numba's."""
+    return cast(Callable[..., Any], intrinsic(definition))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -38,7 +44,7 @@ def _call(builder: Any, name: str, returns: Any, arguments: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-@intrinsic
+@_operation
 def load(typing: Any, array: Any, index: Any) -> Any:
     """`index` counts through a C-contiguous array as if it were flat."""
 
@@ -48,7 +54,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return _lanes(array, types.intp), emit
 
 
-@intrinsic
+@_operation
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
@@ -56,7 +62,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.intp, _lanes), emit
 
 
-@intrinsic
+@_operation
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
@@ -66,7 +72,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
-@intrinsic
+@_operation
 def spread(typing: Any, number: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _pick(builder, builder.insert_element(_VECTOR(None), arguments[0], _INT(0)), [0] * LANES)
@@ -74,12 +80,12 @@ def spread(typing: Any, number: Any) -> Any:
     return _lanes(types.float32), emit
 
 
-@intrinsic
+@_operation
 def times(typing: Any, a: Any, b: Any) -> Any:
     return _lanes(_lanes, _lanes), lambda context, builder, signature, arguments: builder.fmul(*arguments)
 
 
-@intrinsic
+@_operation
 def times_plus(typing: Any, a: Any, b: Any, c: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, arguments)
@@ -87,7 +93,7 @@ def times_plus(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanes(_lanes, _lanes, _lanes), emit
 
 
-@intrinsic
+@_operation
 def total(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (sums,) = arguments

@@ -58,15 +58,17 @@ def share_out(files: Sequence[tables.Ratings], row_size: int, seed: int) -> Matr
 
 def _side(columns: Sequence[tables.Coded], hands: int) -> tuple[Side, list[Integers]]:
     """With the seat of each id that this rank has read, for each file."""
-    tallies = cr.allgather([(column.ids, tally(column.codes, len(column.ids))) for column in columns])
-    ids, places = tables.merge_ids([ids for by_file in tallies for ids, _ in by_file])
+    ids, places = tables.merge_ids([column.ids for column in columns])
+    # By doubling. With an allgather, each rank would keep a list of nearly all ids from every other.
+    for doubling in range((cr.world_size() - 1).bit_length()):
+        ids, (moved, _) = tables.merge_ids([ids, cr.rotate(ids, shift=1 << doubling)])
+        places = [moved[where] for where in places]
     counts = np.zeros((2, len(ids)), np.int64)
-    for at, where in enumerate(places):
-        rank, file = divmod(at, len(columns))
-        counts[file, where] += tallies[rank][file][1]
-    dealt = deal(counts[0], hands)
-    own = places[cr.rank() * len(columns) :][: len(columns)]
-    return Side(ids, counts[0], dealt, int(counts[1, counts[0] == 0].sum())), [dealt.seats[where] for where in own]
+    for file, (column, where) in enumerate(zip(columns, places, strict=True)):
+        counts[file, where] = tally(column.codes, len(where))
+    training, test = cr.allreduce(counts)
+    dealt = deal(training, hands)
+    return Side(ids, training, dealt, int(test[training == 0].sum())), [dealt.seats[where] for where in places]
 
 
 def _exchange(ratings: Ratings, bounds: Integers) -> list[list[Any]]:

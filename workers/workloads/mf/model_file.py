@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from closeranks.trees import pack, unpack
+from workers.workloads.mf.dealing import Integers
 from workers.workloads.mf.matrix import Matrix, Side
 from workers.workloads.mf.sgd import FIRST_FACTOR, ITEM_BIAS, USER_BIAS, Rows
 
@@ -18,7 +19,8 @@ _ROWS_AT_ONCE = 1024
 
 class ModelFile:
     def __init__(self, path: Path, matrix: Matrix, factors: int) -> None:
-        self._matrix, self._factors = matrix, factors
+        self._scale, self._factor_columns = matrix.scale, slice(FIRST_FACTOR, FIRST_FACTOR + factors)
+        self._user_places, self._item_places = _places(matrix.users), _places(matrix.items)
         known: dict[str, Any] = {"format": np.array(FORMAT), "mean": np.array(matrix.mean)}
         blank = {}  # never touched, so they take no memory
         for name, side in (("user", matrix.users), ("item", matrix.items)):
@@ -36,20 +38,26 @@ class ModelFile:
             self._tensors[name][...] = array
 
     def add_users(self, rank: int, rows: Rows) -> None:
-        self._add("user", self._matrix.users, rank, rows, USER_BIAS)
+        self._add("user", self._user_places[rank], rows, USER_BIAS)
 
     def add_items(self, slice: int, rows: Rows) -> None:
-        self._add("item", self._matrix.items, slice, rows, ITEM_BIAS)
+        self._add("item", self._item_places[slice], rows, ITEM_BIAS)
 
-    def _add(self, name: str, side: Side, hand: int, rows: Rows, bias: int) -> None:
-        seats, scale = side.deal.seats[side.counts > 0], self._matrix.scale
-        in_hand = np.flatnonzero(seats[:, 0] == hand)
-        for start in range(0, len(in_hand), _ROWS_AT_ONCE):
-            places = in_hand[start : start + _ROWS_AT_ONCE]
-            some = rows[seats[places, 1]]
-            self._tensors[f"{name}_biases"][places] = some[:, bias] * scale
-            some *= scale**0.5
-            self._tensors[f"{name}_factors"][places] = some[:, FIRST_FACTOR : FIRST_FACTOR + self._factors]
+    def _add(self, name: str, places: Integers, rows: Rows, bias: int) -> None:
+        for start in range(0, len(places), _ROWS_AT_ONCE):
+            where = places[start : start + _ROWS_AT_ONCE]
+            some = rows[start : start + len(where)]
+            self._tensors[f"{name}_biases"][where] = some[:, bias] * self._scale
+            self._tensors[f"{name}_factors"][where] = some[:, self._factor_columns] * self._scale**0.5
+
+
+def _places(side: Side) -> list[Integers]:
+    """For each hand, where its rows go in the file."""
+    hands, rows = side.deal.seats[side.counts > 0].T
+    starts = np.cumsum(side.deal.sizes) - side.deal.sizes
+    places = np.empty(len(rows), np.int64)
+    places[starts[hands] + rows] = np.arange(len(rows))
+    return np.split(places, starts[1:])
 
 
 def _ids(side: Side) -> Any:

@@ -65,8 +65,8 @@ def _train(matrix: Matrix, totals: list[int], options: Namespace) -> cr.Rotator:
             epochs=epochs + 1,
             seed=seed,
         )
-    except ValueError as error:
-        cr.fail(f"--epochs {epochs} is too many: {error}")
+    except ValueError:
+        cr.fail(f"--epochs {epochs} is more than a rotation's table holds for {counted(cr.world_size(), 'rank')}")
     if rotator.fresh:
         users = first_users(matrix.users.deal.sizes[cr.rank()], cr.rank(), factors, seed)
         rotator.local = {"users": users, "squares": np.zeros(len(totals))}

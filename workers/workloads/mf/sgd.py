@@ -22,6 +22,7 @@ RATINGS_TYPE, _ROWS_TYPE = numba.from_dtype(RATING)[::1], numba.float32[:, ::1]
 USER_BIAS, ITEM_BIAS, FIRST_FACTOR = 0, 1, 2
 START_NORM = 0.15  # of a new row's factors, whatever their number
 BIAS_PACE = 0.3  # of the factors' rate: they must grow from almost nothing, while a bias that fast is only noisier
+LARGEST_ERROR = np.float32(4)  # that an update acts on, or one wild rating would throw its rows off for good
 _AHEAD = 8  # ratings; their rows are fetched while the present one is trained
 
 
@@ -75,7 +76,7 @@ def _go_through(ratings: Ratings, users: Rows, items: Rows, rates: Rows, learn: 
         squares += error * error
         if not learn:
             continue
-        errors = spread(error)
+        errors = spread(min(max(error, -LARGEST_ERROR), LARGEST_ERROR))
         p, q = load(users, user), load(items, item)
         store(users, user, times_plus(times(errors, user_moves), q, times(user_keeps, p)))
         store(items, item, times_plus(times(errors, item_moves), p, times(item_keeps, q)))
