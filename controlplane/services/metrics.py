@@ -65,9 +65,7 @@ def _rows(
 def series_of(job: Job, rank: int) -> bytes:
     """What a rank has reported without joining its job, as lines of an attempt that `take` does not know."""
     points = job.metrics.filter(rank=rank, version=0, position__lt=0).values_list("position", "at", "name", "value")
-    lines = (
-        [rank, -1, 0, place, at, {name: math.nan if it is None else it}] for place, at, name, it in points
-    )
+    lines = ([rank, -1, 0, place, at, {name: math.nan if it is None else it}] for place, at, name, it in points)
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
 
 
