@@ -62,7 +62,7 @@ def _notice(left_out: list[str]) -> str:
 
 
 # With plain strings, since this runs for each file of each trial and Path would treble its cost.
-def _walk(path: str, needs: Collection[str], skipped: set[tuple[int, ...]]) -> Iterator[Source]:
+def _walk(path: str, needs: Collection[str], skipped: set[tuple[int, int]]) -> Iterator[Source]:
     with contextlib.suppress(OSError):  # a broken link, or what the node may not read
         status, name = os.stat(path), path.rpartition("/")[2]  # noqa: PTH116
         if stat.S_ISREG(status.st_mode):

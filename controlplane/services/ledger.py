@@ -119,7 +119,7 @@ class Ledger:
         vars(self).pop("view", None)
 
     def _tell(self, kind: Event.Kind, text: str, fault: Fault | None = None) -> None:
-        insert(Event(job_id=self.job.id, kind=kind, text=text, fault_id=fault and fault.id, at=moment(self._now)))
+        insert(Event(job_id=self.job.id, kind=kind, text=text, fault=fault, at=moment(self._now)))
 
     # What nodes report
 
