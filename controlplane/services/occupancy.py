@@ -79,7 +79,9 @@ def standings(name: str | None = None) -> list[Standing]:
     nodes = Node.objects.all() if name is None else Node.objects.filter(name=name)
     used = dict(Rank.objects.filter(seated=True).values_list("node").annotate(Count("id")))
     conditions, found = _conditions(), []
-    for id, called, state, drain, strikes, slots in nodes.values_list("id", "name", "state", "drain", "strikes", "slots"):
+    for id, called, state, drain, strikes, slots in nodes.values_list(
+        "id", "name", "state", "drain", "strikes", "slots"
+    ):
         health, why = _health(state, drain, strikes, conditions[id], used.get(id, 0))
         found.append(Standing(id, called, health, why, slots, used.get(id, 0)))
     order = list(Health)
