@@ -14,7 +14,7 @@ from typing import Any
 from closeranks import imports, supervisor
 from closeranks.appends import Appends
 from closeranks.checkpoints import Capture, Checkpoints
-from closeranks.errors import Error
+from closeranks.errors import Error, Mismatch
 from closeranks.gang import Gang, sign
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
@@ -22,6 +22,10 @@ from closeranks.points import Points
 from closeranks.storing import Storer
 
 LOGS_PER_CALL = 10**9
+ASTRAY = (
+    "the program did not reach the loop that its checkpoint was made in: the way there depends on something that is "
+    "not kept, or on a count of its own. Count epochs with training.range"
+)
 _FINALIZE = sign("finalize() or exited")
 
 
@@ -56,6 +60,8 @@ class Session:
 
     def finalize(self) -> None:
         gang = self.gang
+        if self.resuming:
+            raise Mismatch(ASTRAY)
         if not gang.closed:
             with gang:
                 gang.enter()

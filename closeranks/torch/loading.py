@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, Subset, get_worker_info
 
 from closeranks.torch.state import borrowing, seed_globals
 
@@ -41,10 +41,16 @@ def draw_seed(loader: Any, place: object) -> int:
     return int(torch.empty((), dtype=torch.int64).random_())
 
 
+def sampler_of(loader: Any) -> Any:
+    """The one that shuffles, which may be inside a BatchSampler."""
+    outer = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    return outer if hasattr(outer, "set_epoch") else getattr(outer, "sampler", outer)
+
+
 def order_of(loader: Any, seed: int, place: object) -> list[Any]:
     """The indices of each batch. A sampler's own generator is never advanced, so it needs no restoring."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-    own = getattr(getattr(sampler, "sampler", sampler), "generator", None)
+    own = getattr(sampler_of(loader), "generator", None)
     generators = [own] if isinstance(own, torch.Generator) else []
     with borrowing(generators):
         for generator in generators:
@@ -53,11 +59,14 @@ def order_of(loader: Any, seed: int, place: object) -> list[Any]:
         return list(itertools.islice(sampler, len(loader)))
 
 
-def fingerprint(order: list[Any]) -> int:
-    return zlib.crc32(repr(order[:: len(order) // 16 + 1]).encode())
+def fingerprint(loader: Any, order: list[Any]) -> int:
+    """Takes in a Subset's indices, which an unseeded `random_split` draws anew in each process."""
+    chosen = loader.dataset.indices if isinstance(loader.dataset, Subset) else []
+    samples = order[:: len(order) // 16 + 1], [int(index) for index in chosen[:16]]
+    return zlib.crc32(repr(samples).encode())
 
 
-class _Batches:
+class Batches:
     """A dataset whose items are whole batches of the user's."""
 
     def __init__(self, loader: Any) -> None:
@@ -91,7 +100,7 @@ class Resumable:
         self._keys: list[tuple[int | None, Any]] = []
         names = ("num_workers", "pin_memory", "timeout", "multiprocessing_context", "prefetch_factor")
         self._twin = DataLoader(
-            _Batches(loader),
+            Batches(loader),
             batch_size=None,
             sampler=self._keys,
             collate_fn=_as_it_is,

@@ -73,6 +73,15 @@ class DistributedDataParallel(torch.nn.Module):
             inputs, options = move(torch.Tensor, lambda tensor: tensor.to(self._device), (inputs, options))
         return self.module(*inputs, **options)
 
+    @property
+    def require_backward_grad_sync(self) -> bool:
+        """torch's switch behind `no_sync`, which some loops set themselves."""
+        return self._averager.synchronise
+
+    @require_backward_grad_sync.setter
+    def require_backward_grad_sync(self, wanted: bool) -> None:
+        self._averager.synchronise = wanted
+
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
         """Backward passes in here only accumulate. The first one after it averages their sum."""

@@ -34,11 +34,11 @@ def _unwrapped(name: str, thing: Any) -> Any:
 
 class State:
     def __init__(self, things: dict[str, Any]) -> None:
-        self._things = {name: _unwrapped(name, thing) for name, thing in things.items() if thing is not None}
-        self.optimizers = [it for it in self._things.values() if isinstance(it, torch.optim.Optimizer)]
-        self._modules = [it for it in self._things.values() if isinstance(it, torch.nn.Module)]
+        self.things = {name: _unwrapped(name, thing) for name, thing in things.items() if thing is not None}
+        self.optimizers = [it for it in self.things.values() if isinstance(it, torch.optim.Optimizer)]
+        self._modules = [it for it in self.things.values() if isinstance(it, torch.nn.Module)]
         self._stepped_at = dict.fromkeys(self.optimizers, Averager.passes)
-        self.stepped = False
+        self.steps = 0  # of the optimizers, in this process
         for optimizer in self.optimizers:
             optimizer.register_step_post_hook(self._on_step)
         kept = {id(parameter) for parameter in self.parameters()}
@@ -46,16 +46,16 @@ class State:
             raise ValueError("an optimizer trains parameters of no model that was passed: pass each model too")
 
     def _on_step(self, optimizer: Any, *arguments: object) -> None:
-        self.stepped, self._stepped_at[optimizer] = True, Averager.passes
+        self.steps, self._stepped_at[optimizer] = self.steps + 1, Averager.passes
 
     def parameters(self) -> list[Any]:
-        bare = [it for it in self._things.values() if isinstance(it, torch.nn.Parameter)]
+        bare = [it for it in self.things.values() if isinstance(it, torch.nn.Parameter)]
         return [parameter for module in self._modules for parameter in module.parameters()] + bare
 
     def capture(self) -> tuple[dict[str, Any], dict[str, Any]]:
         shared: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        for name, thing in self._things.items():
+        for name, thing in self.things.items():
             if isinstance(thing, torch.nn.Module):
                 entries = thing.state_dict(keep_vars=True)
                 shared[name] = {key: it for key, it in entries.items() if isinstance(it, torch.nn.Parameter)}
@@ -76,7 +76,7 @@ class State:
         return [True if it.grad is not None and id(it) in spent else it.grad for it in self.parameters()]
 
     def restore(self, shared: dict[str, Any], own: dict[str, Any]) -> None:
-        for name, thing in self._things.items():
+        for name, thing in self.things.items():
             if name not in shared and name not in own:
                 raise ValueError(f"the checkpoint has no {name}: it was made by another program")
             if isinstance(thing, torch.nn.Module):
@@ -90,7 +90,7 @@ class State:
             # An optimizer skips a parameter with no gradient, but not one whose gradient has been zeroed.
             parameter.grad = torch.zeros_like(parameter) if gradient is True else _beside(parameter, gradient)
         pending = any(isinstance(gradient, torch.Tensor) for gradient in gradients)
-        self._stepped_at, self.stepped = dict.fromkeys(self.optimizers, Averager.passes - pending), False
+        self._stepped_at = dict.fromkeys(self.optimizers, Averager.passes - pending)
         _write_random(own["/random"])
 
 

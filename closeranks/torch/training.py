@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import builtins
 import operator
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
+
+import torch
 
 from closeranks import api
 from closeranks.errors import Error, Mismatch
 from closeranks.gang import sign
+from closeranks.session import ASTRAY
 from closeranks.torch import loading
 from closeranks.torch.group import init_process_group
 from closeranks.torch.parallel import checksum
 from closeranks.torch.state import State
+from closeranks.torch.unkept import Unkept
 
 T = TypeVar("T")
 SAMPLED_BYTES = 4096  # of each parameter. A step at another rate changes them all, so a few show it
+SEARCHED_LOOPS = 8  # outermost ones, for what is not kept. More come from one line, run again and again
 _COMPARE = sign("checkpoint(comparing weights)")
 _PLACE = "/place"
 
@@ -49,7 +56,7 @@ class Loop(Generic[T]):
 class Training:
     """Keeps all that is passed to it, and the random state, as in `Training(model=model, optimizer=optimizer)`.
 
-    Each turn of its loops that follows an optimizer's step begins a new version.
+    Each turn of its loops that follows an optimizer's step in that loop begins a new version.
     """
 
     def __init__(self, **things: Any) -> None:
@@ -62,7 +69,16 @@ class Training:
         self._begun = [0]  # loops so far, at each depth
         self._goal: list[_Level] = []  # where a newcomer is heading
         self._loaded = False
+        self._versioned = 0  # the steps that had been made when this version began
+        self._unkept: Unkept | None = None
+        self._search = False
+        self._save = torch.save
         self._twins: weakref.WeakKeyDictionary[Any, loading.Resumable] = weakref.WeakKeyDictionary()
+
+    @property
+    def resuming(self) -> bool:
+        """Whether this rank is on its way back to the checkpoint, past lines that its predecessor has run."""
+        return bool(self._goal)
 
     def range(self, *bounds: int) -> Loop[int]:
         """As the built-in `range`, for epochs or for steps."""
@@ -79,6 +95,23 @@ class Training:
         loading.check(loader)
         return Loop(lambda: self._batches(loader), len(loader))
 
+    def steps(self, loader: Any, count: int) -> Loop[tuple[int, Any]]:
+        """So many numbered batches, over as many epochs as that takes. Calls the sampler's `set_epoch`."""
+        batches = self.batches(loader)
+        if not batches:
+            raise ValueError("the loader has no batches")
+
+        def turns() -> Iterator[tuple[int, Any]]:
+            for epoch in self.range(-(-count // len(batches))):
+                if hasattr(sampler := loading.sampler_of(loader), "set_epoch"):
+                    sampler.set_epoch(epoch)
+                for index, batch in batches:
+                    yield (step := epoch * len(batches) + index), batch
+                    if step + 1 == count:
+                        break
+
+        return Loop(turns, count)
+
     def _batches(self, loader: Any) -> Iterator[tuple[int, Any]]:
         level = self._open()
         if level is None:
@@ -87,12 +120,13 @@ class Training:
         if not self._goal:
             level.seed = loading.draw_seed(loader, place)
         order = loading.order_of(loader, level.seed, place)
-        if self._goal and level.order != loading.fingerprint(order):
+        if self._goal and level.order != loading.fingerprint(loader, order):
             raise Mismatch(
                 "the replacement's sampler gives another order than its predecessor's. A sampler may depend on "
-                "set_epoch and on torch's, NumPy's or Python's generator, but on no state of its own"
+                "set_epoch and on torch's, NumPy's or Python's generator, but on no state of its own, "
+                "and a random_split must be seeded"
             )
-        level.order = loading.fingerprint(order)
+        level.order = loading.fingerprint(loader, order)
         if loader not in self._twins:
             self._twins[loader] = loading.Resumable(loader)
         batches = self._twins[loader].load(order, level.index, loading.mix(level.seed, api.rank()))
@@ -103,33 +137,44 @@ class Training:
         """Begin a loop. Gives None for one that was over at the checkpoint."""
         if not self._loaded:
             self._loaded = True
-            self._goal = self._load()
-            self._session.resuming = bool(self._goal)
+            self._head_for(self._load())
         depth = len(self._path)
         number = self._begun[depth]
         self._begun[depth] += 1
         if not self._goal:
+            self._search |= not depth and number < SEARCHED_LOOPS
             return _Level(number)
         return self._goal[depth] if number == self._goal[depth].number else None
 
+    def _head_for(self, goal: list[_Level]) -> None:
+        self._goal, self._session.resuming = goal, bool(goal)
+        torch.save = self._save_if_new if goal else self._save  # type: ignore[assignment]
+
+    def _save_if_new(self, obj: object, f: Any, *arguments: Any, **options: Any) -> None:
+        """The lines on the way see the checkpoint's weights, which must not replace an earlier epoch's file."""
+        if not (self._goal and isinstance(f, str | os.PathLike) and Path(f).exists()):
+            self._save(obj, f, *arguments, **options)
+
     def _turns(self, level: _Level, count: int) -> Iterator[int]:
-        depth = len(self._path)
+        # A loop that makes no step, as for validation, holds no checkpoint. A replacement that went on from there
+        # would skip the training loop before it, and lack the variables that this leaves.
+        depth, steps_before = len(self._path), self._state.steps
         self._path.append(level)
         try:
             if len(self._goal) == depth + 1:
                 if depth or level.number:
                     self._load()  # once more, for what the lines on the way here have changed
-                self._goal, self._session.resuming = [], False
+                self._head_for([])
             while level.index < count:
                 del self._path[depth + 1 :]
                 self._begun[depth + 1 :] = [0]
-                if self._state.stepped and not self._goal:
+                if self._state.steps > max(steps_before, self._versioned) and not self._goal:
                     self._checkpoint()
                 yield level.index
                 if self._goal or not self._stands(level, depth):
-                    raise Error(_ASTRAY if self._goal else _NOT_NESTED)
+                    raise Error(ASTRAY if self._goal else _NOT_NESTED)
                 level.index += 1
-                self._state.stepped |= not self._state.optimizers
+                self._state.steps += not self._state.optimizers
             if not depth:
                 with self._session.gang:
                     self._compare_weights()
@@ -152,9 +197,13 @@ class Training:
         return [_Level(*fields) for fields in own[_PLACE]]
 
     def _checkpoint(self) -> None:
+        if self._search:
+            self._unkept, self._search = Unkept(self._state.things.values()), False
+        elif self._unkept is not None:
+            self._unkept.check()
         with self._session.gang:
             self._session.checkpoint(self._capture, lazy=True)
-        self._state.stepped = False
+        self._versioned = self._state.steps
 
     def _capture(self) -> tuple[object, object]:
         shared, own = self._state.capture()
@@ -169,7 +218,6 @@ class Training:
                 raise Mismatch(_DRIFTED.format(version=gang.version))
 
 
-_ASTRAY = "the replacement did not reach the loop that the checkpoint was made in: its loops depend on something unkept"
 _NOT_NESTED = "the loops of a Training must nest as for statements do: this one went on after an outer one had moved on"
 _DRIFTED = (
     "the ranks' weights differ at version {version}. Either the update depends on something that differs between "

@@ -77,10 +77,98 @@ def test_phases_thawed_layers_and_an_early_stop_survive_kills(cluster, tmp_path)
     jobs = [cluster.run("-n", 2, *it, script, cwd=tmp_path) for it in ([], ["--kill=0,3,0,0", "--kill=1,6,1,0"])]
     assert kinds(jobs[1]) == [("drill", "replace")] * 2
     assert cluster.outputs(jobs[0]["id"]) == cluster.outputs(jobs[1]["id"])
-    assert [it["version"] for it in cluster.api.get("checkpoints", job=jobs[1]["id"])] == [8]
+    assert [it["version"] for it in cluster.api.get("checkpoints", job=jobs[1]["id"])] == [7]
+
+
+LOOPS = {
+    "validation": """
+        training = crt.Training(model=model, optimizer=optimizer)
+        for _ in training.range(3):
+            for number, x in training.batches(loader):
+                step(x)
+            assert number == 2
+            for _, x in training.batches(loader):
+                torch.distributed.all_reduce(x)
+    """,
+    "steps": """
+        seen = []
+        for number, x in crt.Training(model=model, optimizer=optimizer, seen=seen).steps(loader, 8):
+            step(x)
+            seen.append(number)
+        assert seen == [*range(8)] and loader.sampler.epoch == 2
+    """,
+    "a file for each epoch": """
+        training = crt.Training(model=model, optimizer=optimizer)
+        for epoch in range(3):
+            for _, x in training.batches(loader):
+                step(x)
+            torch.save(model.state_dict(), f"{epoch}-{cr.rank()}.pt")
+        model.load_state_dict(torch.load(f"0-{cr.rank()}.pt"))
+    """,
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_kill_in_a_later_epoch_changes_nothing(cluster, tmp_path, name):
+    loader = "loader = DataLoader(rows := torch.randn(6, 3), sampler=torch.utils.data.DistributedSampler(rows))"
+    script = program(tmp_path, loader + textwrap.dedent(LOOPS[name]))
+    jobs = [cluster.run("-n", 2, *it, script, cwd=tmp_path) for it in ([], ["--kill=0,3,0,0"])]
+    assert kinds(jobs[1]) == [("drill", "replace")]
+    assert cluster.outputs(jobs[0]["id"]) == cluster.outputs(jobs[1]["id"])
+
+
+FORGOTTEN = {
+    "this iterator over a DataLoader": "other = iter(DataLoader(torch.ones(9))); move = other.__next__",
+    "this StepLR": "move = torch.optim.lr_scheduler.StepLR(optimizer, 2).step",
+    "this Adam": "move = torch.optim.Adam(model.parameters()).step",
+}
+
+
+@pytest.mark.parametrize("complaint", FORGOTTEN)
+def test_what_moves_on_and_is_not_kept_is_refused_before_any_fault(cluster, tmp_path, complaint):
+    body = f"""
+        {FORGOTTEN[complaint]}
+        for _ in crt.Training(model=model, optimizer=optimizer).range(6):
+            step()
+            move()
+    """
+    assert complaint in cluster.run(program(tmp_path, body), state="failed", cwd=tmp_path)["reason"]
+
+
+def test_schedulers_within_a_kept_one_and_a_look_at_other_data_are_not_refused(cluster, tmp_path):
+    body = """
+        from torch.optim.lr_scheduler import SequentialLR, StepLR
+        both = SequentialLR(optimizer, [StepLR(optimizer, 2), StepLR(optimizer, 1)], [2])
+        other = iter(DataLoader(torch.ones(9)))
+        for number in crt.Training(model=model, optimizer=optimizer, both=both).range(6):
+            step()
+            both.step()
+            if number % 2:
+                next(other)
+    """
+    assert cluster.run(program(tmp_path, body), cwd=tmp_path)["version"] == 6
+
+
+def test_a_resumed_job_that_misses_its_loop_does_not_pass_for_finished(cluster, tmp_path):
+    body = """
+        progress = {"epoch": 0}
+        training = crt.Training(model=model, optimizer=optimizer, progress=progress)
+        while progress["epoch"] < 3:
+            for _ in training.range(3):
+                step()
+            progress["epoch"] += 1
+    """
+    job = cluster.run("--store-every", 0, "--kill=0,6,0,0", program(tmp_path, body), state="failed", cwd=tmp_path)
+    assert "did not reach the loop" in job["reason"]
 
 
 UNKEPT = {
+    "a random_split must be seeded": """
+        torch.seed()
+        loader = DataLoader(torch.utils.data.random_split(torch.ones(99, 3), [9, 90])[0])
+        for _, x in crt.Training(model=model, optimizer=optimizer).batches(loader):
+            step(x)
+    """,
     "was not passed to Training": """
         training, count = crt.Training(model=model, optimizer=optimizer), 0
         for _ in training.range(6):
