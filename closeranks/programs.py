@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from closeranks import archives, snapshot
+from closeranks.built_ins.options import BUILT_INS, files_named
 from closeranks.errors import BadCommand, Error
 from closeranks.messages.job import MOST_INPUTS, App, AppKind, Drill, Input, Program
 from closeranks.places import locate
@@ -70,8 +71,6 @@ def read_command(words: Sequence[str]) -> Command:
     path = Path(first)
     if path.is_file() and first.endswith(".py"):
         return Command(AppKind.SCRIPT, first, args, path.resolve())  # as Python does, to find its neighbours
-    from workers.workloads.options import BUILT_INS, files_named  # late, since a script may have its own `workers`
-
     if first in BUILT_INS:
         parser = BUILT_INS[first]()
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from closeranks import tls, trial, wandb_bridge
+from closeranks.built_ins.options import BUILT_INS
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
 from closeranks.messages.job import AppKind, Program, Trial
@@ -18,7 +19,6 @@ from workers import environment, preloads
 from workers.facilities import Facilities
 from workers.templates import NoTemplate, Templates
 from workers.warm.request import BARE, Lesson, Request, Started
-from workers.workloads.options import BUILT_INS
 from workers.workspace import Workspace
 
 # Long enough for a job that was waiting for the node to start first.

@@ -18,6 +18,7 @@ from pathlib import Path
 import msgspec
 
 from closeranks import archives
+from closeranks.built_ins.shards import is_shard_of
 from closeranks.messages.job import PARAMS_FILE_MACRO, AppKind, Program
 from closeranks.messages.rank import ShardWritten
 from closeranks.places import sees
@@ -26,7 +27,6 @@ from workers.facilities import Facilities
 from workers.mirror import Contents, Mirror
 from workers.submit_folder import FOLDER, LINK, Source
 from workers.uplink import persist
-from workers.workloads.shards import is_shard_of
 
 OUR_PACKAGES = ("workers", "dashboard", "controlplane")
 COPY_LIMIT = 64 << 20  # a larger input is a link to the cache's read-only file

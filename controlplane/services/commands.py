@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 from django.contrib.auth.models import User
 
 from closeranks import archives
+from closeranks.built_ins.options import BUILT_INS
 from closeranks.messages.job import MOST_INPUTS, App, AppKind, Input, Place, Program
 from closeranks.snapshot import SIZE_LIMIT
 from closeranks.wording import size_text
 from controlplane.models import Blob
 from controlplane.services import storing
 from controlplane.services.errors import invalid
-from workers.workloads.options import BUILT_INS
 
 FOLDER = "/job"  # of which each node makes a copy, with the files in it
 BUILT_IN_NAMES = tuple(BUILT_INS)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from workers.workloads.options import BUILT_INS
+from closeranks.built_ins.options import BUILT_INS
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,6 @@ def test_a_wrong_option_gets_one_line_and_status_2(arguments, message, capsys):
 
 
 def test_help_needs_nothing_beyond_the_standard_library(pytestconfig):
-    program = "from workers.workloads.options import BUILT_INS; BUILT_INS['kmeans']().print_help()"
+    program = "from closeranks.built_ins.options import BUILT_INS; BUILT_INS['kmeans']().print_help()"
     shown = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=pytestconfig.rootpath, text=True)
     assert shown.startswith("usage: kmeans")

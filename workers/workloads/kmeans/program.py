@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 
 import closeranks as cr
+from closeranks.built_ins.options import kmeans_parser, parse
 from closeranks.wording import counted
 from workers.workloads.kmeans.fitting import Fit, State, first_state, fit
 from workers.workloads.kmeans.lloyd import Metric, to_unit_length
 from workers.workloads.kmeans.search import Screen, magnitudes
 from workers.workloads.kmeans.seeding import plus_plus_start, random_start
-from workers.workloads.options import kmeans_parser, parse
 from workers.workloads.tables import Floats, Hints, Share, TableError, read_share
 
 # Beyond these, a sum of squared distances can overflow or vanish.

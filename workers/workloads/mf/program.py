@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 import closeranks as cr
+from closeranks.built_ins.options import mf_parser, parse
 from closeranks.wording import counted
 from workers.workloads import tables
 from workers.workloads.mf import sgd
 from workers.workloads.mf.matrix import Matrix, share_out
 from workers.workloads.mf.model_file import ModelFile
-from workers.workloads.options import mf_parser, parse
 
 _LARGEST_VALUE = 1e30  # the model is float32
 _DIVERGED = 3  # times the error of always predicting the mean

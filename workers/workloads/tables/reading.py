@@ -12,7 +12,7 @@ import pyarrow as pa
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from workers.workloads.shards import NoShards, is_pattern, list_shards
+from closeranks.built_ins.shards import NoShards, is_pattern, list_shards
 from workers.workloads.tables.files import open_stream
 from workers.workloads.tables.npy import NpyShard
 from workers.workloads.tables.parquet import ParquetShard

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from workers.workloads.shards import NoShards, list_shards
+from closeranks.built_ins.shards import NoShards, list_shards
 
 TABLE_HELP = "CSV, TSV, space-separated text, .npy or Parquet: a file (gzipped or not), a folder, or data/part-{rank}"
 MOST_FACTORS = 10_000
