@@ -16,9 +16,10 @@ from closeranks.wording import duration_text, settings_text
 from controlplane.cli.demo_nodes import StandIn
 
 NODES = {"stand-in-1": (10, 0), "stand-in-2": (5, 5), "stand-in-3": (2, 2)}  # slots and devices
-PATIENCE_S = 600
+PATIENCE_S, CALL_OFF_S = 600, 30
+SWEEP_NAME = "demo-tuning"
 SWEEP = """\
-name: demo-tuning
+name: {name}
 program: tune.py
 method: random
 seed: 1
@@ -91,7 +92,7 @@ class _Show:
         trouble = {"device": rank["devices"][0], "cause": "uncorrectable memory error (a stand-in, made by the demo)"}
         client.post(f"nodes/{ailing.name}/troubles", trouble)
 
-        Path("sweep.yaml").write_text(SWEEP.format(host=steady.name))
+        Path("sweep.yaml").write_text(SWEEP.format(name=SWEEP_NAME, host=steady.name))
         self._sweep = client.sweeps.submit("sweep.yaml", on_change="fresh")["sweep"]["id"]
         self._say(f"Sweep {self._sweep} runs 96 trials: {client.url}/sweeps/{self._sweep}")
 
@@ -132,11 +133,21 @@ class _Show:
         raise Error(f"the demo's job {id} has not got on in {duration_text(PATIENCE_S)}")
 
     def call_off(self) -> None:
-        """What has not ended would wait for ever for the stand-ins."""
-        for id in self._jobs:
-            self._client.cancel(id)
-        if self._sweep is not None:
-            self._client.sweeps.cancel(self._sweep)
+        """What has not ended would wait for ever for the stand-ins. It is looked up, since Ctrl-C may cut off an id."""
+        client, deadline = self._client, time.monotonic() + CALL_OFF_S
+        owner = client.get("users/me")["name"]
+        stand_ins = {it["name"] for it in client.nodes() if it["machine"].get("stand_in")}
+        while time.monotonic() < deadline:  # a job needs its nodes to end in order
+            sweeps = [it for it in client.sweeps.all(owner=owner, name=SWEEP_NAME) if it["active"]]
+            unended = (client.job(it) for it in client.jobs(owner=owner, name="demo ") if not it["ended_at"])
+            jobs = [it for it in unended if stand_ins & {host["name"] for host in it["policy"]["hosts"]}]
+            if not (sweeps or jobs):
+                return
+            for sweep in sweeps:
+                client.sweeps.cancel(sweep)
+            for job in jobs:
+                client.cancel(job)
+            time.sleep(0.2)
 
 
 def _has_survived(job: Row, kind: str) -> bool:
