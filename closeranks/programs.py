@@ -119,8 +119,12 @@ def find_inputs(commands: Sequence[Command], named: Iterable[Path], needs: Seque
     return [path for path in dict.fromkeys(paths) if not any(map(path.is_relative_to, needs))]
 
 
-def pack_code(root: Path, commands: Sequence[Command], apart: Iterable[Path]) -> io.BytesIO:
-    files = snapshot.collect(root, [it.file for it in commands if it.file], [it for it in apart if it.suffix != ".py"])
+def pack_code(
+    root: Path, folders: Sequence[Path], commands: Sequence[Command], sources: Iterable[Path], apart: Iterable[Path]
+) -> io.BytesIO:
+    left_out = {it for it in apart if it.suffix != ".py"}
+    required = [*(it.file for it in commands if it.file), *(it for it in sources if it not in left_out)]
+    files = snapshot.collect(root, required, left_out, folders)
     return io.BytesIO(b"".join(archives.stream(archives.members_of(files))))
 
 
@@ -156,9 +160,16 @@ def bundle(
     python: str | None = None,
     output: Location | None = None,
     left_out: Iterable[Path] = (),
+    sources: Iterable[Path] | None = None,
 ) -> Bundle:
-    """`output` is where the job's outputs will be fetched to, which is no part of its code. Nor is `left_out`."""
+    """`output` is where the job's outputs will be fetched to, which is no part of its code. Nor is `left_out`.
+
+    `sources` are files of the working directory that are code too, wherever the program is.
+    """
     needed, root = [absolute(path) for path in needs], code_root(commands, None if code is None else Path(code))
+    folders = [root] if root else []
+    if sources is not None:
+        root = Path(os.path.commonpath([*folders, Path.cwd()]))
     files = find_inputs(commands, map(Path, inputs), needed)
     python = python or next(filter(None, (command.python for command in commands)), None)
     program = Program(
@@ -170,7 +181,7 @@ def bundle(
         python_required=python is not None,
     )
     apart = [*files, *needed, *left_out, *([absolute(output)] if output else [])]
-    return Bundle(program, pack_code(root, commands, apart) if root else None, files)
+    return Bundle(program, pack_code(root, folders, commands, sources or (), apart) if root else None, files)
 
 
 def upload_input(client: Client, path: Path) -> Input:

@@ -1,16 +1,20 @@
 """Which files of a folder are a job's code."""
 
 import fnmatch
+import functools
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from closeranks import source_files, submit_folder
 from closeranks.errors import Error
 from closeranks.wording import size_text
 
 SIZE_LIMIT, FILE_LIMIT = 100 << 20, 20_000
+SOURCE_SIZE_LIMIT = 1 << 20  # above it, a file of settings is data, and one of code is a binary
 _TOOLS = (".git", ".hg", "__pycache__", "node_modules", ".*_cache", ".tox", ".nox", ".ipynb_checkpoints", ".cache")
 _KEYS = (
     ".env",
@@ -45,16 +49,49 @@ _MARKERS = {"pyvenv.cfg", "conda-meta", "secrets.lock"}
 Rules = list[tuple[Path, Any]]
 
 
-def collect(root: Path, required: Collection[Path], apart: Collection[Path]) -> list[tuple[str, Path]]:
-    """Names and paths, sorted. `required` are taken whatever the rules say; `apart` travel in another way."""
+def collect(
+    root: Path, required: Collection[Path], apart: Collection[Path], folders: Collection[Path] | None = None
+) -> list[tuple[str, Path]]:
+    """Names and paths, sorted. `required` are taken whatever the rules say; `apart` travel in another way.
+
+    With `folders`, which lie in `root`, the rest of `root` is not searched.
+    """
     sizes = {path: path.stat().st_size for path in required}
-    for path, size in _walk(root, _inherited_rules(root), set(apart), {root.resolve()}):
-        sizes[path] = size
-        if len(sizes) > FILE_LIMIT:
-            raise _too_large(root, sizes, f"more than {FILE_LIMIT:,} files")
+    for folder in [root] if folders is None else folders:
+        for path, size in _walk(folder, _inherited_rules(folder), set(apart), {folder.resolve()}):
+            sizes[path] = size
+            if len(sizes) > FILE_LIMIT:
+                raise _too_large(root, sizes, f"more than {FILE_LIMIT:,} files")
     if sum(sizes.values()) > SIZE_LIMIT:
         raise _too_large(root, sizes, f"{size_text(sum(sizes.values()))}, and the limit is {size_text(SIZE_LIMIT)}")
     return sorted((str(path.relative_to(root)), path) for path in sizes)
+
+
+def sources_in(folder: Path, needs: Collection[Path]) -> tuple[list[Path], list[Path]]:
+    """Of what a trial would copy from `folder`: the code and settings that may travel, and the code that may not."""
+
+    @functools.cache
+    def rules_below(parent: Path) -> Rules | None:
+        """None in an ignored folder."""
+        if parent == folder:
+            return _inherited_rules(folder) + _rules_in(folder)
+        rules = rules_below(parent.parent)
+        return None if rules is None or _ignored(parent, True, rules) else rules + _rules_in(parent)
+
+    carried, staying = list[Path](), list[Path]()
+    shown = [entry.path for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    for name, (mode, size, _) in submit_folder.survey(shown, set(map(str, needs)), str(folder)).sources:
+        is_code = source_files.is_code(name, bool(mode & 0o100))
+        if not stat.S_ISREG(mode) or not (is_code or source_files.is_settings(name)):
+            continue
+        if any(map(_LEFT_OUT.match, (path := Path(name)).relative_to(folder).parts)) or not os.access(name, os.R_OK):
+            continue
+        rules = rules_below(path.parent)
+        if size <= SOURCE_SIZE_LIMIT and rules is not None and not _ignored(path, False, rules):
+            carried.append(path)
+        elif is_code:
+            staying.append(path)
+    return carried, staying
 
 
 def _too_large(root: Path, sizes: dict[Path, int], problem: str) -> Error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import os
 import secrets
@@ -14,6 +15,7 @@ from typing import Any
 
 from closeranks.client import Client, Location, Row, pause_after
 from closeranks.errors import BadCommand, Error
+from closeranks.messages.job import AppKind
 from closeranks.rest import Refused, Unreachable
 
 MOST_FILE_BYTES = 2 << 20
@@ -68,7 +70,7 @@ class Sweeps:
             raise BadCommand(f"{file}{',' if str(error).startswith('line ') else ':'} {error}") from None
 
     def _source(self, wants: Row, file: Path, apart: list[Path]) -> Row:
-        from closeranks import programs
+        from closeranks import programs, snapshot
 
         variables = {name: os.environ[name] for name in wants["variables"] if name in os.environ}
         template, example = (_filled(wants[words], variables) for words in ("command", "example"))
@@ -84,8 +86,11 @@ class Sweeps:
         needs = [programs.absolute(path) for path in wants["needs"]]
         named = {word: programs.absolute(word) for word in wants["values"] if os.path.isfile(word)}  # noqa: PTH113
         named = {word: it for word, it in named.items() if it not in apart and not any(map(it.is_relative_to, needs))}
+        # A trial can import or start whatever is in its copy of this folder, so all code in there is its program.
+        carried, staying = (None, []) if command.kind is AppKind.BUILT_IN else snapshot.sources_in(Path.cwd(), needs)
+        left_out = [*apart, *named.values()]
         bundle = programs.bundle(
-            [command], wants["inputs"], needs, wants["code"], wants["python"], left_out=[*apart, *named.values()]
+            [command], wants["inputs"], needs, wants["code"], wants["python"], None, left_out, carried
         )
         program = dataclasses.asdict(bundle.upload(self._client))
         inputs = {word: dataclasses.asdict(programs.upload_input(self._client, it)) for word, it in named.items()}
@@ -93,6 +98,7 @@ class Sweeps:
             "app": program["apps"][0],
             **{it: program[it] for it in ("code", "code_root", "directory", "inputs", "python", "python_required")},
             "named_inputs": inputs,
+            "watched": {os.path.relpath(it): _digest(it) for it in staying},
             "variables": variables,
             "texts": {name: _read(Path(name)) for name in wants["texts"]},
         }
@@ -153,6 +159,10 @@ class Sweeps:
         finally:
             if not in_place:
                 draft.unlink(missing_ok=True)
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _filled(words: list[str], variables: Mapping[str, str]) -> list[str]:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers.submit_folder import FOLDER, LINK, Source, Stamp, stamp_of
+from closeranks.submit_folder import FOLDER, LINK, Source, Stamp, stamp_of
 
 SMALL = 50  # files and folders
 

@@ -5,7 +5,7 @@ import itertools
 import os
 from pathlib import Path
 
-from workers.submit_folder import LINK, Source
+from closeranks.submit_folder import LINK, Source
 
 LEVELS_ABOVE = 2  # for `sys.path.append(Path(__file__).parents[2])`; more where the working directory is higher
 MOST_ABOVE = 200  # entries of a folder above the code. One with more is no part of a project

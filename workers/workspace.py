@@ -7,6 +7,7 @@ that no two share a file.
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
@@ -17,15 +18,15 @@ from pathlib import Path
 
 import msgspec
 
-from closeranks import archives
+from closeranks import archives, submit_folder
 from closeranks.built_ins.shards import is_shard_of
 from closeranks.messages.job import PARAMS_FILE_MACRO, AppKind, Program
 from closeranks.messages.rank import ShardWritten
 from closeranks.places import sees
-from workers import neighbours, submit_folder
+from closeranks.submit_folder import FOLDER, LINK, Source
+from workers import neighbours
 from workers.facilities import Facilities
 from workers.mirror import Contents, Mirror
-from workers.submit_folder import FOLDER, LINK, Source
 from workers.uplink import persist
 
 OUR_PACKAGES = ("workers", "dashboard", "controlplane")
@@ -82,7 +83,8 @@ class Workspace:
             path = Path(given.place.path)
             # A program may replace a file beside it, its own checkpoint say, and must then find the new one.
             beside = self._sees_directory and program.directory and path.is_relative_to(program.directory.path)
-            if sees(given.place) or (beside and path.exists()) or given.sha256 is None:
+            seen = sees(given.place) or (beside and path.exists())
+            if given.sha256 is None or (seen and not self._wants_as_submitted(path)):
                 inputs[str(path)] = Source(str(path), LINK)
             else:
                 cached = await self.fetch(given.sha256, f"blobs/{given.sha256}")
@@ -99,6 +101,16 @@ class Workspace:
                 notify(notice)
             if resumed and not self.in_place:
                 await persist(lambda: self._download(self.directory, None))
+
+    def _wants_as_submitted(self, path: Path) -> bool:
+        """An edit to a file of settings must not reach a sweep's later trials. A large input is copied where it is."""
+        is_copied = self._program.trial is not None and str(path) not in self._arguments
+        return is_copied and path.stat().st_size <= COPY_LIMIT
+
+    @functools.cached_property
+    def _arguments(self) -> set[str]:
+        """An input that one of these names by its absolute path is read where it is."""
+        return {argument.rpartition("=")[2] for app in self._program.apps for argument in app.args}
 
     def _likeness(self) -> bytes:
         """Equal for trials that can use each other's mirrors."""
@@ -130,9 +142,7 @@ class Workspace:
         return notices
 
     def _read_by_trial(self, inputs: list[str]) -> list[str]:
-        """An input that an argument names by its absolute path is read where it is."""
-        program = self._program
-        named = {argument.rpartition("=")[2] for app in program.apps for argument in app.args}
+        program, named = self._program, self._arguments
         paths = [path for path in inputs if path not in named]
         if program.directory is None or not self._sees_directory:
             return paths

@@ -157,7 +157,8 @@ def _show_results(client: Client, found: Row, count: int = 1) -> None:
 
 def _mean_text(best: Row) -> str:
     error = "" if best["standard_error"] is None else f" ± {best['standard_error']:.2g}"
-    return f"{best['mean']:.6g}{error}{' (stopped early)' * best['stopped_early']}"
+    failed = f" ({counted(best['failed'], 'repeat')} failed)" * bool(best["failed"])
+    return f"{best['mean']:.6g}{error}{failed}{' (stopped early)' * best['stopped_early']}"
 
 
 @click.group(invoke_without_command=True)
@@ -278,6 +279,6 @@ def download(id: int, folder: Path | None, context: str | None, checkpoint: bool
     points = [it for it in client.sweeps.best(id, context) if it["job"] is not None]
     if not points:
         raise click.ClickException(f"sweep {id} has no trial with a finite result of a metric")
-    best = min(points, key=lambda it: (it["stopped_early"], sign * it["mean"]))
+    best = min(points, key=lambda it: (it["stopped_early"], it["failed"] > 0, sign * it["mean"]))
     say(f"The best trial is job {best['job']}: {best['context']} {settings_text(best['varying'])}".replace(":  ", ": "))
     say_written((client.download_checkpoint if checkpoint else client.download)(best["job"], folder), folder)

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import signal
+import sys
+from unittest.mock import ANY
 
 import pytest
 from harness import ROOT, wait_for, write_script
 
+from closeranks import snapshot
 from closeranks.client import Client, Refused
 
 LOSS = "metric: {name: loss}\n"
@@ -86,6 +89,49 @@ def test_a_changed_program_stops_and_asks(project):
     assert "Submitting 2/2" in project.run("--fresh").stdout
     assert [it["loss"] for it in project.rows] == ["2.0", "2.0"]
     assert [it["value"] for it in project.cluster.api.get(f"sweeps/{first}/trials")] == [1, 2]
+
+
+def test_an_edit_while_a_sweep_runs_reaches_no_trial_and_is_asked_about_afterwards(project):
+    folder, edited = project.folder, ("run.sh", "lib/model.py", "conf/depth.yaml", "named.cfg")
+    project.program("""
+        wait_for("edited")
+        from lib.model import width
+        print("loss=%d" % (width + int(open("conf/depth.yaml").read()) + int(open(sys.argv[1]).read())))
+    """)
+    for name, text in zip(edited, (f'{sys.executable} train.py "$@"', "width = 1", "1", "1"), strict=True):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    project.file(LOSS + "command: [sh, run.sh, named.cfg]\nparallel: 1\nparameters: {a: {values: [1, 2, 3]}}")
+    project.start()
+    for name, text in zip(edited, ("echo loss=0", "width = 10", "10", "10"), strict=True):
+        (folder / name).write_text(text)
+    (folder / "edited").touch()
+    project.finished()
+    assert [it["value"] for it in project.trials] == [3, 3, 3]
+    said = project.run(code=1).stderr
+    assert all(name in said for name in edited)
+
+
+def test_ignored_code_is_watched_but_not_uploaded(project):
+    (project.folder / ".gitignore").write_text("private.py")
+    (project.folder / "private.py").write_text("loss = 1")
+    project.program("import private; cr.log(loss=private.loss)")
+    project.file(LOSS + "parameters: {a: {values: [1]}}")
+    project.run()
+    assert snapshot.sources_in(project.folder, []) == (ANY, [project.folder / "private.py"])
+    (project.folder / "private.py").write_text("loss = 2")
+    assert "Error: private.py changed since" in project.run(code=1).stderr
+
+
+def test_a_point_is_not_best_for_the_one_repeat_that_did_not_fail(project):
+    project.program("""
+        assert (p["a"], p["seed"]) != (1, 1)
+        cr.log(loss=p["a"] + 10 * p["seed"])
+    """)
+    project.file(LOSS + "retries: 0\nrepeats: 2\nparameters: {a: {values: [1, 0]}}")
+    assert "a=0" in project.run(code=1).stdout
+    best = project.cluster.api.sweeps.best(project.id, count=2)
+    assert [(it["mean"], it["failed"]) for it in best] == [(5, 0), (1, 1)]
 
 
 def test_results_are_judged_again_by_another_metric(project):

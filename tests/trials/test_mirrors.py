@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from workers import submit_folder
+from closeranks import submit_folder
 from workers.mirror import Mirror
 
 

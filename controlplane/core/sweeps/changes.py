@@ -7,12 +7,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from closeranks import source_files
 from controlplane.core.sweeps.recipes import Recipe
 from controlplane.core.sweeps.spec import Spec
 
-# Logs, tables, plots and weights gather beside a program while its sweep runs, and are none of these.
-_CODE = re.compile(r"\.(py|pyx|pxd|pyc|so|sh|bash|c|cc|cpp|cu|h|hpp|r|jl|lua|js|pl|rb|m|jar)$", re.IGNORECASE)
-_SETTINGS = re.compile(r"\.(ya?ml|json|jsonnet|toml|ini|cfg|conf|gin|xml)$", re.IGNORECASE)
 _SWEEP_KEYS = [
     re.compile(rb'^(\{?[ \t]*")?(%b)"? *:' % keys, re.MULTILINE)
     for keys in (b"parameters|contexts", b"program|command")
@@ -44,14 +42,14 @@ def fingerprint(spec: Spec, recipe: Recipe) -> Fingerprint:
     return Fingerprint(
         {name: hashlib.sha256(json.dumps(it, sort_keys=True).encode()).hexdigest() for name, it in settings.items()},
         program.code,
-        {posixpath.relpath(it.place.path, base): it.sha256 for it in recipe.inputs if it.sha256},
+        recipe.watched | {posixpath.relpath(it.place.path, base): it.sha256 for it in recipe.inputs if it.sha256},
     )
 
 
 def code_file(name: str, executable: bool, read: Callable[[], bytes]) -> CodeFile | None:
-    """None for a file of a snapshot that is no part of the program. Some disks mark every file executable."""
-    is_code = bool(_CODE.search(name)) or (executable and not posixpath.splitext(name)[1])
-    if not (is_code or _SETTINGS.search(name)):
+    """None for a file of a snapshot that is no part of the program."""
+    is_code = source_files.is_code(name, executable)
+    if not (is_code or source_files.is_settings(name)):
         return None
     content = read()
     if not is_code and all(keys.search(content) for keys in _SWEEP_KEYS):

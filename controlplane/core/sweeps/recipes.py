@@ -43,6 +43,7 @@ class Source:
     named_inputs: dict[str, Input] = field(default_factory=dict)  # for the trials with a parameter of that value
     variables: dict[str, str] = field(default_factory=dict)  # for `${envvar:NAME}`, and `env` without a value
     texts: dict[str, str] = field(default_factory=dict)  # of the files that `hostfile` and `map_by` name
+    watched: dict[str, str] = field(default_factory=dict)  # the SHA-256 of code that trials read where it is
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Recipe:
     program: Program  # with the macros still in its arguments
     policy: Policy
     named_inputs: dict[str, Input]
+    watched: dict[str, str] = field(default_factory=dict)
 
     def program_for(self, spec: Spec, params: Params, repeat: int) -> Program:
         given, app = spec.given(params, repeat), self.program.apps[0]
@@ -87,7 +89,7 @@ def make(context: Context, source: Source) -> Recipe:
     policy = submission.accept(
         replace(program, inputs=[*source.inputs, *source.named_inputs.values()]), _policy(context, source)
     )
-    return Recipe(program, policy, source.named_inputs)
+    return Recipe(program, policy, source.named_inputs, source.watched)
 
 
 def _texts(context: Context) -> list[str]:

@@ -23,6 +23,8 @@ from controlplane.services.paging import Page
 from controlplane.services.sweeps.files import plan_of
 
 ROWS_PER_PIECE = 2000
+# A point stands as its worst trial does. A mean that lacks the repeats that failed is one of the lucky seeds.
+_STANDINGS = (TrialState.SUCCEEDED, TrialState.FAILED, TrialState.STOPPED, TrialState.DIVERGED)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Best:
     mean: float
     standard_error: float | None  # None of a single value
     repeats: int
+    failed: int  # repeats
     stopped_early: bool
     job: int | None  # of its best trial
 
@@ -58,18 +61,22 @@ def in_order(sweep: Sweep, context: str | None = None, after: tuple[bytes, int] 
 
 
 def best(sweep: Sweep, context: str, count: int = 1) -> list[Best]:
-    """By the mean. Points that were stopped early come after the others, and those that diverged not at all."""
+    """By the mean. Points with a failed or stopped repeat come after the others, and those that diverged not at all."""
     space = plan_of(sweep.file_id).spec.contexts[context].space
-    rank = Case(*(When(state=state, then=place) for place, state in enumerate(RESULTS)), default=0)
+    rank = Case(*(When(state=state, then=place) for place, state in enumerate(_STANDINGS)), default=0)
     # Scaled, since PostgreSQL raises where a sum overflows, and its AVG does so from 1e155.
     scaled = ExpressionWrapper(Sum(F("value") / 1024) / NullIf(Count("value"), 0), FloatField())
     points = in_order(sweep, context).values("point").annotate(standing=Max(rank), mean=scaled)
-    ranked = points.filter(standing__lt=RESULTS.index(TrialState.DIVERGED), mean__isnull=False)
+    ranked = points.filter(standing__lt=_STANDINGS.index(TrialState.DIVERGED), mean__isnull=False)
     found = []
     for key in ranked.order_by("standing", "-mean" if sweep.maximize else "mean", "point").values_list(
         "point", flat=True
     )[:count]:
-        trials = [it for it in sweep.trials.filter(point=key) if it.planned and it.value is not None]
+        repeats = [it for it in sweep.trials.filter(point=key) if it.planned]
+        trials, failed = (
+            [it for it in repeats if it.value is not None],
+            sum(it.state == TrialState.FAILED for it in repeats),
+        )
         values = [it.value or 0.0 for it in trials]
         if not values:  # the file was submitted again meanwhile
             continue
@@ -80,7 +87,8 @@ def best(sweep: Sweep, context: str, count: int = 1) -> list[Best]:
             trials, key=lambda it: (it.state == TrialState.STOPPED, (it.value or 0) * (-1) ** sweep.maximize, it.repeat)
         )
         error = error if error is not None and math.isfinite(error) else None
-        found.append(Best(context, first.params, space.varying(first.params), mean, error, size, stopped, first.job_id))
+        varying = space.varying(first.params)
+        found.append(Best(context, first.params, varying, mean, error, size, failed, stopped, first.job_id))
     return found
 
 
