@@ -13,6 +13,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any
 
 OFFLINE = {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
@@ -59,7 +60,10 @@ def _take_over(wandb: Any) -> None:
         # As in W&B, a second call returns the run that is under way. A logger of some framework may make it.
         if wandb.run is not None and options.get("reinit") in (None, False, "default", "return_previous"):
             return wandb.run
+        # Scripts save their models in `run.dir`, which a disabled run puts among temporary files and never makes.
+        os.environ["WANDB__FILES_DIR"] = str(Path("wandb", "files").absolute())
         run = real_init(*args, **options | {"mode": "disabled"})
+        Path(run.dir).mkdir(parents=True, exist_ok=True)
         # As in W&B's own sweeps, parameters win over the script's defaults and over its later updates.
         run.config.merge_locked(trial.params(), user="sweep", _allow_val_change=True)
         wandb.summary = run.summary = summary = Summary()

@@ -131,6 +131,8 @@ WANDB = """
         run.log({"train/acc": 0.5}, commit=False)
         run.summary["best"] = run.summary["val"]["loss"]
         wandb.summary.update({"best": 3})
+        with open(os.path.join(wandb.run.dir, "model.pt"), "w") as file:
+            file.write("weights")
 """
 
 
@@ -140,7 +142,7 @@ def test_a_script_for_wandb_gets_its_parameters_and_reports_without_any_network(
     (tmp_path / "wandb").mkdir()  # as earlier runs leave it
     (job,) = run(cluster, tmp_path, [5], metric={"name": "val.loss"}, command=command)
     assert metrics(cluster, job) == {"val.loss": [5, 4], "train/acc": [0.5], "best": [4, 3]}
-    assert cluster.outputs(job) == {}
+    assert cluster.outputs(job) == {"wandb/files/model.pt": b"weights"}
 
 
 def test_a_program_of_a_trial_keeps_its_own_sitecustomize(cluster, tmp_path):
