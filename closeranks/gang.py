@@ -67,6 +67,7 @@ class Gang:
         self.on_level: Callable[[], None] | None = None
         self.on_first_call: Callable[[int], None] | None = None  # of each version
         self.closed: str | None = None
+        self.barred: str | None = None  # why a call now would take the place of another in the gang's order
         self.in_step = True
         self._drills = {(version, call) for version, call in drills}
         self._lock, self._calling = threading.Lock(), threading.Lock()
@@ -118,6 +119,8 @@ class Gang:
         """Count a call. Made once for each, before its first round."""
         if self.closed:
             raise Error(self.closed)
+        if self.barred:
+            die(Ending.UNRECOVERABLE, self.barred)
         if not self.calls and self.on_first_call is not None:
             self.on_first_call(self.version)
         if self._drills and (self.version, self.calls) in self._drills:

@@ -148,7 +148,10 @@ class Training:
 
     def _head_for(self, goal: list[_Level]) -> None:
         self._goal, self._session.resuming = goal, bool(goal)
-        torch.save = self._save_if_new if goal else self._save  # type: ignore[assignment]
+        gang = self._session.gang
+        alone = gang.member.record.base is not None  # after a restart of the gang, all ranks take this way together
+        gang.barred = _CALLED_ON_THE_WAY if goal and alone else None
+        torch.save = self._save_if_new if goal else self._save
 
     def _save_if_new(self, obj: object, f: Any, *arguments: Any, **options: Any) -> None:
         """The lines on the way see the checkpoint's weights, which must not replace an earlier epoch's file."""
@@ -218,6 +221,10 @@ class Training:
                 raise Mismatch(_DRIFTED.format(version=gang.version))
 
 
+_CALLED_ON_THE_WAY = (
+    "the replacement made a collective call on its way back to the checkpoint, where the others have gone past it. "
+    "Move the call to the end of the epoch, or put `if not training.resuming:` before it"
+)
 _NOT_NESTED = "the loops of a Training must nest as for statements do: this one went on after an outer one had moved on"
 _DRIFTED = (
     "the ranks' weights differ at version {version}. Either the update depends on something that differs between "

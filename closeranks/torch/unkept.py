@@ -27,6 +27,7 @@ _ITERATE = "take the batches from training.steps(loader, count) or training.batc
 @dataclass
 class _Suspect:
     count: int
+    epoch: object = None  # of an iterator. With persistent workers, one serves all epochs
     moved: bool = False  # in the last version
 
     def on_step(self, *arguments: object) -> None:
@@ -43,7 +44,7 @@ class Unkept:
             if not issubclass(type(thing), (Optimizer, LRScheduler, _BaseDataLoaderIter)) or id(thing) in held:
                 continue
             if not isinstance(getattr(thing, "_dataset", None), Batches):
-                self._suspects[thing] = suspect = _Suspect(_count_of(thing))
+                self._suspects[thing] = suspect = _Suspect(_count_of(thing), getattr(thing, "_sampler_iter", None))
                 if isinstance(thing, Optimizer) and thing.state:
                     thing.register_step_post_hook(suspect.on_step)
 
@@ -52,10 +53,10 @@ class Unkept:
         for thing, suspect in self._suspects.items():
             if isinstance(thing, _BaseDataLoaderIter):
                 # One that is drawn from only now and then is for a look at validation data.
-                moved = _count_of(thing) > suspect.count
+                moved = _count_of(thing) > suspect.count and thing._sampler_iter is suspect.epoch
                 if moved and suspect.moved:
                     raise Error(_LOST.format(name="iterator over a DataLoader") + _ITERATE)
-                suspect.count, suspect.moved = _count_of(thing), moved
+                suspect.count, suspect.epoch, suspect.moved = _count_of(thing), thing._sampler_iter, moved
             elif _count_of(thing) != suspect.count:
                 raise Error(_LOST.format(name=type(thing).__qualname__) + _PASS_IT)
 

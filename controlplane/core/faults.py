@@ -75,7 +75,9 @@ def _decide(job: JobView, hit: tuple[int, ...], grounds: Grounds) -> tuple[Actio
 
 def _obstacle_to_replacing(job: JobView, hit: tuple[int, ...]) -> str | None:
     if not job.uses_library:
-        return "no rank has called closeranks.init()"
+        return (
+            "the script does not use closeranks.torch" if job.policy.shape else "no rank has called closeranks.init()"
+        )
     if job.released or any(rank.attempt.authorised and rank.attempt.ending is Ending.CLEAN for rank in job.ranks):
         return "other ranks are already exiting"
     if not any(rank.attempt.alive and rank.number not in hit for rank in job.ranks):

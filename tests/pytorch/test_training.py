@@ -117,6 +117,24 @@ def test_a_kill_in_a_later_epoch_changes_nothing(cluster, tmp_path, name):
     assert cluster.outputs(jobs[0]["id"]) == cluster.outputs(jobs[1]["id"])
 
 
+@pytest.mark.parametrize("guard", ["True", "not training.resuming"])
+def test_a_call_on_the_way_back_is_not_paired_with_one_that_the_others_wait_in(cluster, tmp_path, guard):
+    body = f"""
+        training = crt.Training(model=model, optimizer=optimizer)
+        for _ in training.range(2):
+            if {guard}:
+                torch.distributed.all_reduce(torch.tensor(100.0))
+            for _ in training.range(3):
+                torch.distributed.all_reduce(count := torch.tensor(1.0))
+                assert count == 2
+                step()
+    """
+    script = program(tmp_path, body)
+    jobs = [cluster.run("-n", 2, *it, script, cwd=tmp_path) for it in ([], ["--kill=1,4,0,0"])]
+    assert kinds(jobs[1]) == [("drill", "replace")] + [("unrecoverable", "restart")] * (guard == "True")
+    assert cluster.outputs(jobs[0]["id"]) == cluster.outputs(jobs[1]["id"])
+
+
 FORGOTTEN = {
     "this iterator over a DataLoader": "other = iter(DataLoader(torch.ones(9))); move = other.__next__",
     "this StepLR": "move = torch.optim.lr_scheduler.StepLR(optimizer, 2).step",
@@ -140,9 +158,11 @@ def test_schedulers_within_a_kept_one_and_a_look_at_other_data_are_not_refused(c
         from torch.optim.lr_scheduler import SequentialLR, StepLR
         both = SequentialLR(optimizer, [StepLR(optimizer, 2), StepLR(optimizer, 1)], [2])
         other = iter(DataLoader(torch.ones(9)))
+        anew = DataLoader(torch.ones(9), num_workers=1, persistent_workers=True)
         for number in crt.Training(model=model, optimizer=optimizer, both=both).range(6):
             step()
             both.step()
+            list(zip(range(number + 1), anew))
             if number % 2:
                 next(other)
     """

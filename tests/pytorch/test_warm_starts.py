@@ -50,6 +50,7 @@ PROBE = """
             children=[through("spawn"), through("forkserver")],
             temp=os.path.basename(tempfile.gettempdir()),
             zone=time.tzname,
+            builtins=type(__builtins__).__name__,
             signals=[str(signal.getsignal(signal.Signals[f"SIG{{it}}"])) for it in ("TERM", "CHLD", "INT", "PIPE")],
             blocked=list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
             cuda=torch.cuda.is_initialized(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import builtins
 import faulthandler
 import importlib.machinery
 import importlib.util
@@ -124,6 +125,7 @@ def _execute(request: Request) -> None:
         module.__name__ = "__main__"
         code = spec.loader.get_code(spec.name)  # type: ignore[union-attr]
     sys.argv = [module.__file__ or request.target, *request.args]
+    vars(module)["__builtins__"] = builtins  # exec would put its dict there, and scripts set `__builtins__.print`
     sys.modules["__main__"] = module
     if "__mp_main__" in sys.modules:  # multiprocessing's other name for it, under which children pickle its classes
         sys.modules["__mp_main__"] = module
