@@ -62,9 +62,9 @@ def _at_least(lowest: int, kind: type[int] | type[float] = int) -> Callable[[str
     return convert
 
 
-def _add_table_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading DATA")
-    group.add_argument("--columns", metavar="LIST", help="names, or positions from 0, as in x,y or 1-16 (default: all)")
+def _add_table_options(parser: argparse.ArgumentParser, tables: str, columns_help: str) -> None:
+    group = parser.add_argument_group(f"reading {tables}")
+    group.add_argument("--columns", metavar="LIST", help=f"names, or positions from 0, {columns_help}")
     group.add_argument(
         "--skip", type=_at_least(0), metavar="N", help="lines above the first row, header included (default: detected)"
     )
@@ -93,7 +93,7 @@ def kmeans_parser() -> argparse.ArgumentParser:
         help="stop once the centroids' squared moves add up to at most T times the columns' mean variance "
         "(default: 0, until nothing moves)",
     )
-    _add_table_options(parser)
+    _add_table_options(parser, "DATA", "as in x,y or 1-16 (default: all)")
     return parser
 
 
@@ -113,7 +113,7 @@ def mf_parser() -> argparse.ArgumentParser:
     penalty_help = "the weight of the L2 penalty (default: %(default)s)"
     add("--regularization", type=_at_least(0, float), default=0.05, metavar="L", help=penalty_help)
     add("--seed", type=_at_least(0), default=0, metavar="S", help="of the start and the order (default: %(default)s)")
-    _add_table_options(parser)
+    _add_table_options(parser, "RATINGS and FILE", "of the user, the item and the rating (default: 0-2)")
     return parser
 
 

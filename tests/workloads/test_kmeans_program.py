@@ -201,3 +201,20 @@ def test_the_default_start_finds_all_clusters_of_s1(cluster, real_data, seed):
     result = cluster(real_data / "s1.data", "-k", 15, "--seed", seed)
     assert result["inertia"] == pytest.approx(S1_OPTIMUM, rel=1e-4)
     assert result["iterations"] >= 2
+
+
+@pytest.mark.parametrize(
+    ("data", "start", "centroids"),
+    [("x,y\n0,0\n5,6\n", "0,1\n5,5\n", [[0, 1], [5, 5]]), ("1\n6\n", "0,1\n5,5\n", [[0.1], [5.5]])],
+)
+def test_the_shape_of_the_data_settles_how_typed_centroids_are_read(cluster, tmp_path, data, start, centroids):
+    (tmp_path / "data.csv").write_text(data)
+    (tmp_path / "start.csv").write_text(start)
+    assert cluster("data.csv", "-k", 2, "--init", "start.csv", "--iterations", 0)["centroids"].tolist() == centroids
+
+
+def test_centroids_with_their_columns_in_another_order_are_refused(cluster, tmp_path):
+    (tmp_path / "data.csv").write_text("x,y\n9,0\n5,6\n")
+    (tmp_path / "start.csv").write_text("y,x\n0,9\n")
+    with pytest.raises(SystemExit, match=r"--init start\.csv: has 'y' where data\.csv has 'x'"):
+        cluster("data.csv", "-k", 1, "--init", "start.csv")

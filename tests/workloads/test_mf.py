@@ -179,3 +179,13 @@ def test_the_training_order_loses_no_rating_and_forgets_the_files_order():
     ordered = dealing.in_training_order(ratings, 2000, 2500, 448, seed=1)
     assert np.array_equal(np.sort(ordered), ratings)
     assert np.mean(ordered["user"][1:] == ordered["user"][:-1]) < 0.01
+
+
+def test_a_test_file_with_its_columns_in_another_order_is_refused_or_read_by_name(tmp_path):
+    (tmp_path / "train.csv").write_text("who,what,score\n1,2,5\n2,1,3\n")
+    (tmp_path / "test.csv").write_text("what,who,score\n2,1,5\n1,2,3\n")
+    words = "train.csv", "--test", "test.csv"
+    assert "test.csv: has 'what' where train.csv has 'who'" in plain_mf(tmp_path, *words).stderr
+    plain_mf(tmp_path, *words, "--columns", "who,what,score")
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["test_rmse"] == result["train_rmse"]

@@ -84,6 +84,8 @@ REFUSED = {
     "first id spans lines": ('u,i,r\n"ann\nlee",up,3\nbob,up,4\n', "line 2: a quote is not closed"),
     "size of a matrix": ("%%MatrixMarket matrix\n3 3 2\n1 1 4\n2 2 5\n", "line 2 is the size .*--skip 2"),
     "other order": ("itemId,userId,rating\n1,2,3\n", "'userId' in column 1, not 0; --columns"),
+    "time for a rating": ("u,i,timestamp,score\n1,2,964982703,4\n", "'timestamp' in column 2, .*--columns"),
+    "totals": ("u,i,r\r\n1,2,3\r\n2,2,4\r\n\r\nTotal,2,7\r\n,,\r\n\r\n", "line 5, column 0: with 'Total' .*remove it"),
     "numbered header": ("0,1,2\n5,6,4\n7,6,3\n", "--skip 1 for a header"),
     "shuffled index of pandas": (",u,i,r,t\n9,1,2,3,0\n4,1,3,3,0\n", "numbers the rows; .*--columns 1-3$"),
     "legacy encoding": ("Müller,a,1\nMöller,a,2\n".encode("cp1252"), "line 1, column 0: .* is not UTF-8"),

@@ -101,8 +101,10 @@ def test_a_refusal_is_one_line_that_names_the_file_and_the_cause(read, content, 
         (",0,1\n4,7,8\n2,9,3\n", "--columns 1-2", {"columns": "1-2"}, [[7, 8], [9, 3]]),
         ("x\n1,5\n2,25\n", "--decimal comma", {"decimal": "comma"}, [[1.5], [2.25]]),
         ("1,5\n2,05\n", "--decimal comma", {"decimal": "comma"}, [[1.5], [2.05]]),
-        ("21,5\n20,0\n" * 6, "--decimal comma", {"decimal": "comma"}, [[21.5], [20]] * 6),
-        ("21,5\n20,0\n" * 6, "--decimal point", {"decimal": "point"}, [[21, 5], [20, 0]] * 6),
+        ("21,5\n20,0\n", "--decimal comma", {"decimal": "comma"}, [[21.5], [20]]),
+        ("21,5\n20,0\n", "--decimal point", {"decimal": "point"}, [[21, 5], [20, 0]]),
+        ("1,5\n2,5\n3,25\n", "--decimal comma", {"decimal": "comma"}, [[1.5], [2.5], [3.25]]),
+        ("1,2\n3,4\n" * 6, "--decimal comma", {"decimal": "comma"}, [[1.2], [3.4]] * 6),
         ("Survey 2024\n1 2\n3 4\n", "--skip 1", {"skip": 1}, [[1, 2], [3, 4]]),
         ("Survey,spring\n1,2,3\n", "--skip 1", {"skip": 1}, [[1, 2, 3]]),
         ("1,2,\n" * 60 + "1,2,checked\n", "--columns 0-1", {"columns": "0-1"}, [[1, 2]] * 61),
@@ -135,6 +137,17 @@ def test_a_lone_column_of_decimal_commas_is_never_taken_for_two(read, spelling):
 def test_a_first_row_whose_numbers_are_all_missing_is_not_taken_for_a_header(read):
     with pytest.raises(TableError, match=r"line 1, column 1.*--skip 0"):
         read("a,NA,NA\nb,1,2\n", columns="1-2")
+
+
+def test_years_above_a_table_with_labels_are_not_taken_for_a_row(read):
+    with pytest.raises(TableError, match="--skip 1 for a header"):
+        read("country,2019,2020,2021\nPeru,7,8,9\n", columns="1-3")
+
+
+def test_totals_are_refused_where_their_label_is_left_out(read):
+    assert read("Total,1,2\nShell,3,4\n", columns="1-2") == [[1, 2], [3, 4]]
+    with pytest.raises(TableError, match="line 200001, column 0: with 'Grand total:'"):
+        read("a,1,2\n" * 200_000 + "Grand total:,200000,400000", columns="1-2")
 
 
 def test_a_stray_tab_does_not_join_two_columns_into_one_grouped_number(read):

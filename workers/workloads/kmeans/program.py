@@ -1,5 +1,6 @@
 """The program around the method: options, input, refusals and outputs."""
 
+import contextlib
 import json
 from argparse import Namespace
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 import closeranks as cr
 from closeranks.built_ins.options import kmeans_parser, parse
 from closeranks.wording import counted
+from workers.workloads.inputs import read_own, refuse_reordered
 from workers.workloads.kmeans.fitting import Fit, State, first_state, fit
 from workers.workloads.kmeans.lloyd import Metric, to_unit_length
 from workers.workloads.kmeans.search import Screen, magnitudes
@@ -36,21 +38,33 @@ def main() -> None:
 
 
 def _load_rows(options: Namespace, metric: Metric) -> Share:
-    hints = Hints(options.columns, options.skip, options.decimal)
-    try:
-        share = read_share(options.data, cr.rank(), cr.world_size(), hints, gather=cr.allgather)
-    except TableError as error:
-        cr.fail(str(error))
+    share = read_own(read_share, options.data, options)
     if options.k > share.total_rows:
         cr.fail(f"{options.data}: has {counted(share.total_rows, 'row')}, too few for -k {options.k}")
     return replace(share, rows=_prepared(str(options.data), share.rows, metric, share.first_row))
 
 
-def _load_centroids(path: Path, k: int, width: int, metric: Metric) -> Floats:
+def _read_centroids(path: Path, shape: tuple[int, int]) -> Share:
+    """No option says how to read this file, but its shape is known, which settles lines such as 0,1 and 21,5."""
     try:
-        centroids = read_share(path).rows
+        return read_share(path)
     except TableError as error:
-        cr.fail(f"--init {error.problem}")
+        readings = []
+        for hints in (Hints(skip=0, decimal="point"), Hints(skip=0, decimal="comma")):
+            with contextlib.suppress(TableError):
+                readings.append(read_share(path, hints=hints))
+        fitting = {it.rows.tobytes(): it for it in readings if it.rows.shape == shape}
+        if len(fitting) != 1:
+            wanted = f"{counted(shape[0], 'row')} of {counted(shape[1], 'number')}"
+            cr.fail(f"--init {error.problem}; it should hold {wanted}, as centroids.csv does")
+        return fitting.popitem()[1]
+
+
+def _load_centroids(options: Namespace, data: Share, metric: Metric) -> Floats:
+    path, k, width = options.init, options.k, data.rows.shape[1]
+    table = _read_centroids(path, (k, width))
+    refuse_reordered(f"--init {path}", table.names, options.data, data.names)
+    centroids = table.rows
     if centroids.shape != (k, width):
         cr.fail(
             f"--init {path}: has {counted(len(centroids), 'row')} of {counted(centroids.shape[1], 'column')}, "
@@ -87,7 +101,7 @@ def _begin(share: Share, screen: Screen, options: Namespace, metric: Metric) -> 
         skipped = f", below {counted(share.skipped_lines, 'line')} of title or header" if share.skipped_lines else ""
         print(f"{options.data.name}: {counted(share.total_rows, 'row')} of {counted(width, 'column')}{skipped}")
     if isinstance(options.init, Path):
-        centroids = cr.broadcast(_load_centroids(options.init, options.k, width, metric) if cr.rank() == 0 else None)
+        centroids = cr.broadcast(_load_centroids(options, share, metric) if cr.rank() == 0 else None)
     elif options.init == "random":
         centroids = random_start(share, options.k, options.seed)
     else:

@@ -11,6 +11,7 @@ import closeranks as cr
 from closeranks.built_ins.options import mf_parser, parse
 from closeranks.wording import counted
 from workers.workloads import tables
+from workers.workloads.inputs import read_own, refuse_reordered
 from workers.workloads.mf import sgd
 from workers.workloads.mf.matrix import Matrix, share_out
 from workers.workloads.mf.model_file import ModelFile
@@ -24,6 +25,7 @@ def main() -> None:
     cr.init()
     options = parse(mf_parser(), refuse=cr.fail)
     files = [_read(path, options) for path in (options.ratings, options.test) if path]
+    refuse_reordered(options.test, files[-1].names, options.ratings, files[0].names)
     began, totals = time.perf_counter(), [file.total_rows for file in files]
     matrix = share_out(files, 4 * sgd.width(options.factors), options.seed)
     del files
@@ -37,11 +39,7 @@ def main() -> None:
 
 
 def _read(path: Path, options: Namespace) -> tables.Ratings:
-    hints = tables.Hints(options.columns, options.skip, options.decimal)
-    try:
-        ratings = tables.read_ratings(path, cr.rank(), cr.world_size(), hints, gather=cr.allgather)
-    except tables.TableError as error:
-        cr.fail(str(error))
+    ratings = read_own(tables.read_ratings, path, options)
     extreme = max(ratings.values.min(initial=0), ratings.values.max(initial=0), key=abs)
     if abs(extreme) > _LARGEST_VALUE:
         cr.fail(f"{path}: the rating {extreme:g} is too large; scale the ratings to below {_LARGEST_VALUE:g}")

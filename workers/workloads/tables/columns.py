@@ -11,6 +11,7 @@ from workers.workloads.tables.share import TableError
 _SPAN = re.compile(r"(\d+)(?:\s*-\s*(\d+))?")
 _RATINGS_ADVICE = "--columns takes the user, the item and the rating, in that order"
 _ROLES = (re.compile("user.?(id)?"), re.compile("(item|movie|product|book).?(id)?"), re.compile("ratings?|stars"))
+_TIME = re.compile("(unix.?)?(time(.?stamp)?|date(.?time)?|ts)")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Choice:
     @property
     def positions(self) -> tuple[int, ...]:
         return self.ids + self.numbers
+
+    @property
+    def chosen_names(self) -> tuple[str, ...]:
+        return tuple(self.names[position] for position in self.positions) if self.names else ()
 
     def name(self, position: int) -> str:
         return f"column {position}" + (f" ({self.names[position]})" if self.names and self.names[position] else "")
@@ -62,6 +67,8 @@ def _refuse_other_order(names: Sequence[str], chosen: Sequence[int]) -> None:
         named = [position for position, name in enumerate(names) if role.fullmatch(name.lower())]
         if named and expected not in named:
             raise TableError(f"has {names[named[0]]!r} in column {named[0]}, not {expected}", _RATINGS_ADVICE)
+    if _TIME.fullmatch(names[chosen[-1]].lower()):
+        raise TableError(f"has {names[chosen[-1]]!r} in column {chosen[-1]}, where the rating belongs", _RATINGS_ADVICE)
 
 
 def _positions(item: str, names: Sequence[str], width: int) -> Sequence[int]:

@@ -12,6 +12,8 @@ _WHOLE = re.compile(r"-?[0-9]{1,18}")
 WHOLE_OR_DECIMAL_COMMA = re.compile(r"-?[0-9]+(?:,[0-9]+)?")
 # A table typed by hand, such as 1,2 above 3,4, is too short to show a pattern in its digits.
 _FEWEST_TELLING_ROWS = 12
+_HALVES_AND_QUARTERS = frozenset(["5", "25", "75"])
+_TOTAL = re.compile(r"(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt\w*|average|mean) ?:?", re.IGNORECASE)
 # One fraction in ten starts with a zero, so this many without one are not fractions.
 _ROWS_THAT_WOULD_SHOW_A_ZERO = 100
 
@@ -28,7 +30,7 @@ def is_pandas_header(first: Row, rest: Sequence[Row]) -> bool:
 def refuse_header_of_numbers(first: Row, rest: Sequence[Row], used: Sequence[int]) -> None:
     """Columns are also named by position, year or wavelength. Such names rise in even steps."""
     cells = [first.cells[position] for position in used if first.cells[position]]
-    if not rest or not all(map(_WHOLE.fullmatch, cells)):
+    if not rest or not cells or not all(map(_WHOLE.fullmatch, cells)):
         return
     names = list(map(int, cells))
     steps = {right - left for left, right in pairwise(names)}
@@ -62,6 +64,16 @@ def refuse_skipped_row(skipped: Sequence[Row], width: int, choice: Choice) -> No
                 "the line may be a header or a row",
                 f"pass --skip {row.line} for a header, or --skip {row.line - 1} for a row",
             )
+
+
+def refuse_total(line: int, cells: Sequence[str]) -> None:
+    """Of a file's last line. Where its label is an id, or in a column left out, nothing else would stop it."""
+    position, label = next(((position, cell) for position, cell in enumerate(cells) if cell), (0, ""))
+    if _TOTAL.fullmatch(label):
+        raise TableError(
+            f"line {line}, column {position}: with {label!r} there, the last line may sum up the others",
+            "remove it or, if it is a row like them, move it up",
+        )
 
 
 def refuse_open_quote(line: int, text: str, delimiter: str) -> None:
@@ -119,9 +131,15 @@ def refuse_lone_decimal_commas(header: Row | None, rows: Sequence[Row], texts: S
         doubtful = False
     else:
         named = header is not None and len(header.cells) == 1
-        doubtful = bool(pairs) and (named or len(rows) >= _FEWEST_TELLING_ROWS)
+        doubtful = bool(pairs) and (named or len(rows) >= _FEWEST_TELLING_ROWS or not _are_like_points(pairs))
     if doubtful:
         raise TableError(
             f"line {pairs[0].line}: {','.join(pairs[0].cells)!r} may be a number with a decimal comma, or two numbers",
             "pass --decimal comma for one column, or --decimal point for two",
         )
+
+
+def _are_like_points(pairs: Sequence[Row]) -> bool:
+    """Coordinates are of a size. Measurements have more digits before the comma, or end in round fractions."""
+    before, after = ([row.cells[side].removeprefix("-") for row in pairs] for side in (0, 1))
+    return max(map(len, before)) <= max(map(len, after)) and not _HALVES_AND_QUARTERS.issuperset(after)

@@ -20,6 +20,7 @@ _MOST_GZIP_RATIO = 1032
 
 class NpyShard:
     skipped_lines = 0
+    names: tuple[str, ...] = ()
 
     def __init__(self, path: Path, hints: Hints, id_columns: int) -> None:
         refuse_text_options(hints)

@@ -33,7 +33,7 @@ class ParquetShard:
             self._choice = choose(hints.columns, schema.names, len(schema), _data_columns(schema), id_columns)
             self._refuse_other_types(schema)
             self._lengths = {it: _numbers_per_row(file, schema.field(it)) for it in self._choice.numbers}
-        self.width = sum(self._lengths.values())
+        self.width, self.names = sum(self._lengths.values()), self._choice.chosen_names
 
     @staticmethod
     def shows_columns(path: Path) -> bool:

@@ -36,9 +36,8 @@ class Ratings:
     users: Coded
     items: Coded
     values: Floats
-    first_row: int
     total_rows: int
-    skipped_lines: int
+    names: tuple[str, ...]
 
 
 def read_ratings(
@@ -49,9 +48,7 @@ def read_ratings(
     numbers, (users, items) = table.read()
     coded_users, coded_items = _encode(users), _encode(items)
     pa.default_memory_pool().release_unused()
-    return Ratings(
-        coded_users, coded_items, numbers[:, 0], table.mine.start, table.total_rows, table.first.skipped_lines
-    )
+    return Ratings(coded_users, coded_items, numbers[:, 0], table.total_rows, table.first.names)
 
 
 def merge_ids(parts: Sequence[Ids]) -> tuple[Ids, list[Codes]]:

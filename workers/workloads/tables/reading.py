@@ -36,7 +36,7 @@ def read_share(
     """
     table = Table(source, rank, world_size, hints, gather, id_columns=0)
     rows, _ = table.read()
-    return Share(rows, table.mine.start, table.total_rows, table.first.skipped_lines)
+    return Share(rows, table.mine.start, table.total_rows, table.first.skipped_lines, table.first.names)
 
 
 class Table:

@@ -39,6 +39,7 @@ class Share:
     first_row: int
     total_rows: int
     skipped_lines: int = 0
+    names: tuple[str, ...] = ()
 
 
 class Block(NamedTuple):
@@ -56,6 +57,8 @@ class Shard(Protocol):
     width: int
     """Numbers in a row."""
     skipped_lines: int
+    names: tuple[str, ...]
+    """Of the chosen columns, if the file has any."""
 
     def __init__(self, path: Path, hints: Hints, id_columns: int) -> None: ...
 

@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from workers.workloads.tables.doubts import WHOLE_OR_DECIMAL_COMMA
+from workers.workloads.tables.cells import split
+from workers.workloads.tables.doubts import WHOLE_OR_DECIMAL_COMMA, refuse_total
 from workers.workloads.tables.files import is_gzipped, open_stream
 from workers.workloads.tables.layout import Line, find_layout, is_comment
 from workers.workloads.tables.lines import BLANK, count_rows, finish_line, whole_lines
@@ -34,6 +35,7 @@ class TextShard:
         self._first: Line | None = next(line for line in head if line.number == self._layout.first_line)
         self._preamble = {line.text for line in head if line.number < self._layout.first_line}
         self.width, self.skipped_lines = len(self._layout.choice.numbers), self._layout.skip
+        self.names = self._layout.choice.chosen_names
 
     @staticmethod
     def shows_columns(path: Path) -> bool:
@@ -83,17 +85,24 @@ class TextShard:
 
     def read(self, blocks: Sequence[Block], wanted: range, numbers: Floats, ids: IdChunks) -> None:
         row, line, filled = 0, self._layout.first_line, 0
+        rows = sum(block.rows for block in blocks)
         with open_stream(self._path) as file:
             for block in blocks:
                 if mine := overlap(wanted, row, block.rows):
                     file.seek(block.start_byte)
-                    texts, values = parse_block(
-                        file.read(block.stop_byte - block.start_byte), block, line, self._layout
-                    )
+                    content = file.read(block.stop_byte - block.start_byte)
+                    if row + block.rows == rows:
+                        self._check_last_row(content, line + block.lines - 1)
+                    texts, values = parse_block(content, block, line, self._layout)
                     numbers[filled : filled + len(mine)] = values[mine.start : mine.stop]
                     for chunks, column in zip(ids, texts, strict=True):
                         chunks.append(column[mine.start : mine.stop])
                 row, line, filled = row + block.rows, line + block.lines, filled + len(mine)
+
+    def _check_last_row(self, content: bytes, last_line: int) -> None:
+        start = max(map(content.rstrip(BLANK).rfind, b"\r\n")) + 1
+        text, *empty = content[start:].splitlines() or [b""]
+        refuse_total(last_line - len(empty), split(text.decode(errors="replace"), self._layout.delimiter))
 
 
 def _filled_lines(path: Path) -> Iterator[Line]:
