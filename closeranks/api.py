@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import operator
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from closeranks import exchanges, reductions, supervisor, tensors
+from closeranks import exchanges, reductions, supervisor, tensors, trial
 from closeranks.errors import Error, Mismatch
 from closeranks.flights import Flight
 from closeranks.gang import Gang, sign
@@ -101,6 +102,8 @@ def version() -> int:
 
 def output_dir() -> Path:
     """This rank's own folder. It outlives the process, and is merged with the others' when the job ends."""
+    if not isinstance(_session, Session) and trial.PARAMS_VARIABLE in os.environ:
+        return Path.cwd()  # a trial's own, and what is written there comes back too
     return _session.output_dir()
 
 

@@ -50,7 +50,7 @@ class Fault(models.Model):
 
 
 class Event(models.Model):
-    """One line of a job's or a node's story."""
+    """One line of a job's or a node's story, or the end of a sweep."""
 
     class Kind(models.TextChoices):
         STARTED = "started"
@@ -61,13 +61,17 @@ class Event(models.Model):
 
     job = models.ForeignKey(Job, models.CASCADE, null=True, related_name="events")
     fault = models.ForeignKey(Fault, models.CASCADE, null=True, related_name="+")
+    sweep = models.ForeignKey("Sweep", models.CASCADE, null=True, related_name="+", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
     text = models.TextField()
     at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         constraints = [
-            models.CheckConstraint(name="event_has_a_subject", condition=Q(job__isnull=False) | Q(fault__isnull=False))
+            models.CheckConstraint(
+                name="event_has_a_subject",
+                condition=Q(job__isnull=False) | Q(fault__isnull=False) | Q(sweep__isnull=False),
+            )
         ]
 
 

@@ -72,7 +72,7 @@ class Reconciler:
             term = Cluster.objects.get().term
         self._fleet = fleet = Fleet(time.time())
         books = Books(fleet)
-        sweeper, trials = Sweeper(books, self._adviser, lambda: hold_term(term)), set[int]()
+        sweeper, trials = Sweeper(books, self._adviser, lambda: hold_term(term), self._webhook.poke), set[int]()
         self._cursors: dict[str, Any] = {bus.key("wake"): self._newest_id(bus.key("wake"))}
         self._last_reports: dict[int, bytes] = {}
         self._places: dict[Place, None] = {}  # oldest first

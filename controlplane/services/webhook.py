@@ -1,4 +1,4 @@
-"""Posts each fault and each ended job but trials to the configured URL, in order and at least once."""
+"""Posts faults, and the ends of sweeps and of jobs but trials, to the configured URL, in order and at least once."""
 
 import http.client
 import json
@@ -46,7 +46,9 @@ class Webhook:
                 posted = Cluster.objects.get().last_event_posted
                 newest = getattr(Event.objects.last(), "id", 0)
                 owed = Event.objects.filter(id__gt=posted or 0, id__lte=newest).filter(_POSTED)
-                for event in owed.select_related("job", "fault__node").order_by("id") if posted is not None else ():
+                for event in (
+                    owed.select_related("job", "sweep", "fault__node").order_by("id") if posted is not None else ()
+                ):
                     _post(event)
                     Cluster.objects.update(last_event_posted=event.id)
                 if posted is not None and newest > posted + 1000:  # or each look would go through all of a sweep's
@@ -58,7 +60,7 @@ class Webhook:
 
 
 def _post(event: Event) -> None:
-    job, fault = event.job, event.fault
+    job, sweep, fault = event.job, event.sweep, event.fault
     text = f"Job {job.id} ({job.name}): {event.text}" if job and fault else event.text
     content = {
         "id": event.id,
@@ -67,6 +69,7 @@ def _post(event: Event) -> None:
         # Slack and Mattermost show `text`, and read these three characters as markup.
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
         "job": job and {"id": job.id, "name": job.name, "state": job.state, "reason": job.reason},
+        "sweep": sweep and {"id": sweep.id, "name": sweep.name, "state": sweep.state, "reason": sweep.reason},
         "fault": fault
         and {"node": fault.node and fault.node.name}
         | {name: getattr(fault, name) for name in ("id", "kind", "cause", "device", "ranks", "action")},

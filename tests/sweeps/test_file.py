@@ -164,6 +164,8 @@ BOMB = "".join(f"\n  k{n}: &a{n} [{f'*a{n - 1},' * 9 if n else 1}]" for n in ran
         ("metric: {name: a, goal: maximise}", "Did you mean `maximize`?"),
         ("repeats: 2\nmethod: random\nparameters: {x: {min: 0.0, max: 1}}", "line 2: repeats needs a `run_cap`"),
         ("repeats: 2\nparameters: {seed: {value: 1}}", "line 2: repeats gives each trial its repeat as `seed`"),
+        ("repeats: 1\ncommand: [sh, -c, 'python a.py ${args}']", r"line 3: command\[2\] .* a word of its own"),
+        ("command: [${program}, ${args}]", "line 2: this is not YAML.* each macro in quotes"),
         ("repeats: 0", "line 2: repeats must be a whole number from 1"),
         ("repeats: 1\ncommand: [python, '${arg}']", r"line 3: command\[1\] .* Did you mean `\$\{args\}`?"),
         ("contexts:\n  a: {rate: 1}", "line 3: contexts.a.rate is not a key"),

@@ -1,9 +1,11 @@
 """Sweeps on a real cluster, through the command and the API."""
 
 import hashlib
+import http.server
 import json
 import signal
 import sys
+import threading
 from unittest.mock import ANY
 
 import pytest
@@ -121,6 +123,38 @@ def test_ignored_code_is_watched_but_not_uploaded(project):
     assert snapshot.sources_in(project.folder, []) == (ANY, [project.folder / "private.py"])
     (project.folder / "private.py").write_text("loss = 2")
     assert "Error: private.py changed since" in project.run(code=1).stderr
+
+
+def test_giving_the_seed_under_another_name_is_a_change(project):
+    project.program("pass")
+    project.file("parameters: {a: {value: 1}}")
+    project.run()
+    project.file("repeats: 2\nparameters: {a: {value: 1}}")
+    assert "Submitting 1/2" in project.run().stdout
+    project.file("repeats: 2\nrepeat_as: random_state\nparameters: {a: {value: 1}}")
+    assert "`repeat_as` changed" in project.run(code=1).stderr
+
+
+def test_the_webhook_hears_of_a_sweep_that_pauses_or_finishes_and_not_of_its_trials(new_cluster, new_project):
+    heard = []
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        project = new_project(new_cluster("--webhook", f"http://127.0.0.1:{server.server_port}/").start())
+        project.file(LOSS + "parameters: {a: {values: [1, 2]}}")
+        for count, (source, code) in enumerate([("pass", 1), ("print('loss=1')", 0)], 1):
+            project.program(source)
+            project.run(code=code)
+            wait_for(lambda count=count: len(heard) == count)
+        server.shutdown()
+    assert [(it["sweep"]["state"], it["job"]) for it in heard] == [("paused", None), ("finished", None)]
+    assert heard[1]["text"].endswith("finished. 2 trials: 2 succeeded.")
 
 
 def test_a_point_is_not_best_for_the_one_repeat_that_did_not_fail(project):

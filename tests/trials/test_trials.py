@@ -40,11 +40,13 @@ def test_a_trial_has_its_parameters_and_repeat_and_logs_without_init(cluster, tm
         print("loss=0.3")
         cr.log(loss=1 / 3, seen=cr.params()["x"] * 100 + cr.params()["net"]["depth"] * 10 + cr.repeat())
         print("loss=0.3")
+        (cr.output_dir() / "model").write_text("weights")
     """
     write_script(tmp_path, script)
     command = ["${interpreter}", "${program}", "--config=${args_json_file}"]
     jobs = run(cluster, tmp_path, repeats=2, command=command)
     assert [metrics(cluster, job) for job in jobs] == [{"loss": [1 / 3], "seen": [130 + repeat]} for repeat in (0, 1)]
+    assert cluster.outputs(jobs[0]) == {"model": b"weights"}
 
 
 def test_a_job_that_is_no_trial_has_no_parameters_and_its_prints_are_no_metrics(cluster, tmp_path):

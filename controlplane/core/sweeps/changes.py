@@ -37,6 +37,7 @@ def fingerprint(spec: Spec, recipe: Recipe) -> Fingerprint:
         "`env`": program.env,
         "`ranks`": recipe.policy.placement.counts,
         "the metric's name": spec.goal and spec.goal.metric,
+        **({"`repeat_as`": spec.repeat_as} if spec.repeats > 1 else {}),  # adding repeats is no change
     }
     base = program.directory.path if program.directory else program.code_root
     return Fingerprint(
@@ -72,4 +73,4 @@ def between(
 def with_new_inputs(before: Fingerprint, now: Fingerprint, earlier_text: str) -> Fingerprint:
     """Watch the inputs that the file has come to name. One that it named before it existed is what trials write."""
     new = {name: sha256 for name, sha256 in now.inputs.items() if posixpath.basename(name) not in earlier_text}
-    return replace(before, inputs=new | before.inputs)
+    return replace(before, settings=now.settings | before.settings, inputs=new | before.inputs)

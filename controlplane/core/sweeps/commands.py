@@ -37,6 +37,12 @@ def read(
         word = entry.word()
         if re.fullmatch(r"\$\{[^}]*\}", word) and word not in _WHOLE and not _INLINE.fullmatch(word):
             entry.refuse(f"is {word}, which is no macro. {advice(word, _WHOLE)}")
+        # A shell would take it for an empty variable, and every trial would run with the program's defaults.
+        if inside := next((it for it in (*_FLAGS, "${args_json}") if it in word and it != word), None):
+            entry.refuse(
+                f"has {inside} inside it, and that must be a word of its own. "
+                """To pass it through a shell, write [sh, -c, 'python train.py "$@"', sh, '${args}']"""
+            )
         for kind, name in _INLINE.findall(word):
             if kind == "param" and name not in names:
                 entry.refuse(f"names {name!r}, which is no parameter. {advice(name, names)}")

@@ -14,6 +14,8 @@ from controlplane.core.submission import LARGEST
 MOST_CHARACTERS, MOST_ENTRIES, MOST_DEPTH = 500_000, 100_000, 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _TAG = "tag:yaml.org,2002:"
+# By what stands on a line that is not YAML.
+_HINTS = {"\t": "Indent with spaces, not tabs", "${": "Between [ and ], put each macro in quotes, as in '${args}'"}
 
 
 class Mistake(ValueError):
@@ -115,10 +117,9 @@ def read(text: str) -> Entry:
         root = loader.get_single_node()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tab = "\t" in "".join(text.split("\n")[line - 1 : line])
-        raise Mistake(
-            f"line {line}: this is not YAML: {error.problem}{'. Indent with spaces, not tabs' * tab}"
-        ) from None
+        written = "".join(text.split("\n")[line - 1 : line])
+        hint = next((f". {hint}" for sign, hint in _HINTS.items() if sign in written), "")
+        raise Mistake(f"line {line}: this is not YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, UnicodeError):
         raise Mistake("the file has a control character, or is not UTF-8 text") from None
     if root is None:

@@ -41,8 +41,10 @@ class _Watch:
 
 
 class Sweeper:
-    def __init__(self, books: Books, adviser: Adviser, hold_term: Callable[[], None]) -> None:
-        self._books, self._adviser, self._hold_term = books, adviser, hold_term
+    def __init__(
+        self, books: Books, adviser: Adviser, hold_term: Callable[[], None], on_halt: Callable[[], None]
+    ) -> None:
+        self._books, self._adviser, self._hold_term, self._on_halt = books, adviser, hold_term, on_halt
         self._watches: dict[int, _Watch] = {}
         self._find_at = 0.0
 
@@ -95,6 +97,8 @@ class Sweeper:
                 if sweep.state == SweepState.RUNNING:
                     reason = f"The control plane cannot go on with it, and its log says more: {error}"
                     rows.write(sweep, state=SweepState.PAUSED, reason=reason)
+        if watch.seen.halted:
+            self._on_halt()
         return watch.seen.touched
 
     def _look(self, sweep: Sweep, watch: _Watch, now: float) -> None:

@@ -15,7 +15,7 @@ from controlplane.core.sweeps.spec import Method
 from controlplane.core.sweeps.tpe import STARTUP_TRIALS
 from controlplane.core.sweeps.walking import LOOKS_PER_STEP, Point
 from controlplane.core.terms import ENDED_STATES, JobState
-from controlplane.models import Job, Sweep, Trial
+from controlplane.models import Event, Job, Sweep, Trial
 from controlplane.services import rows, views
 from controlplane.services.sweeps import control, readings
 from controlplane.services.sweeps.adviser import Adviser, Question
@@ -33,6 +33,7 @@ class Seen:
     queued: set[int] = field(default_factory=set)
     flying: set[int] = field(default_factory=set)  # all jobs that have not ended
     unfinished: bool = False  # there is more to do at once
+    halted: bool = False  # it has finished, or has paused by itself
 
 
 @dataclass
@@ -61,17 +62,24 @@ class Tending:
         seen.flying = {it.job for it in flights}
         if sweep.state == SweepState.RUNNING:
             if verdict := now.probation and now.probation.verdict(not now.is_complete):
-                rows.write(sweep, state=SweepState.PAUSED, reason=verdict)
+                self._halt(SweepState.PAUSED, verdict)
             else:
                 seen.queued = {it.job for it in flights if it.state is JobState.QUEUED and not it.started}
                 self._fill(min(ahead - len(seen.queued), self._room(flights)), flights)
         self._recall(flights, prune)
         if now.is_complete and (sweep.state == SweepState.RUNNING or sweep.reason == control.PAUSED_ON_REQUEST):
-            rows.write(sweep, state=SweepState.FINISHED, reason=now.summary(), ended_at=timezone.now())
+            self._halt(SweepState.FINISHED, now.summary())
         active = sweep.state == SweepState.RUNNING or bool(seen.flying) or seen.unfinished
         if rows.write(sweep, counts=msgspec.to_builtins(now), active=active):
             control.announce(sweep)
         return seen
+
+    def _halt(self, state: SweepState, reason: str) -> None:
+        sweep, self._seen.halted = self._sweep, True
+        rows.write(sweep, state=state, reason=reason, ended_at=timezone.now() if state is SweepState.FINISHED else None)
+        Event.objects.create(
+            sweep=sweep, kind=Event.Kind.ENDED, text=f"Sweep {sweep.id} ({sweep.name}) {state}. {reason}"
+        )
 
     def _flights(self) -> list[_Flight]:
         names = ("state", "resume_requested", "started_at", "closing", "reason")
