@@ -1,6 +1,7 @@
 """A job's logs and metrics on a node: appended to files at once, and sent on when the control plane is there."""
 
 import contextlib
+import json
 import math
 import os
 import time
@@ -38,12 +39,19 @@ class Spool:
         return lines, len(batch) == BATCH_SIZE and bool(lines)
 
 
+def _forms(secret: str) -> list[str]:
+    """A value may be printed a line at a time, or with escapes, as in `print(os.environ)` and in JSON."""
+    parts = (secret, *map(str.strip, secret.splitlines()))
+    forms = (form for part in parts for form in (part, repr(part)[1:-1], json.dumps(part)[1:-1]))
+    return [form for form in forms if len(form) >= SHORTEST_MASKED]
+
+
 class Log:
     """Lines of the form `TIME RANK ATTEMPT STREAM TEXT`."""
 
     def __init__(self, spool: Spool, secrets: Iterable[str], on_trouble: Callable[[str], None]) -> None:
         self._file = spool.path.open("ab", buffering=0)
-        self._secrets = sorted((secret for secret in secrets if len(secret) >= SHORTEST_MASKED), key=len, reverse=True)
+        self._secrets = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)
         self._on_trouble = on_trouble
         self._paid_at = -math.inf  # when what has been written will be within the rate
 

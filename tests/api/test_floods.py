@@ -95,3 +95,15 @@ def test_a_rank_that_prints_past_the_rate_waits_and_loses_no_line(cluster, tmp_p
     *lines, last = cluster.api.logs(cluster.run("-n", 1, write_script(tmp_path, source)))
     assert [line["text"].split()[0] for line in lines] == [str(number) for number in range(2400)]
     assert float(last["text"]) > (24e6 - spools.BURST_SIZE) / spools.SIZE_PER_S * 0.9
+
+
+@pytest.mark.parametrize(
+    "secret", ["-----BEGIN-----\nfirst-hidden\nsecond-hidden\n", 'hidden\\é"hidden', "hidden-1\r\n"]
+)
+def test_a_value_of_env_is_masked_however_it_is_printed(tmp_path, told, secret):
+    log = spools.Log(spools.Spool(tmp_path / "log"), [secret], told.append)
+    for text in (secret, repr({"KEY": secret}), json.dumps({"KEY": secret}), *secret.split()):
+        log.write(0, 0, "out", text)
+    log.close()
+    written = (tmp_path / "log").read_text()
+    assert "hidden" not in written and written.count("KEY") == 2
