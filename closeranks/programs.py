@@ -55,15 +55,26 @@ def split_apps(words: Sequence[str], uncounted: bool) -> list[list[str]]:
     return apps
 
 
-def read_command(words: Sequence[str]) -> Command:
+def split_python(words: Sequence[str]) -> tuple[str | None, list[str]]:
+    """`python train.py` means `train.py`. Returns the interpreter, if a particular one is named, and the rest."""
     first, *args = words or [""]
     if re.fullmatch(r"python[0-9.]*", Path(first).name):
         # Ranks are unbuffered anyway, and their bytecode goes with the snapshot.
         rest = list(itertools.dropwhile(("-u", "-B").__contains__, args))
         if rest and (rest[0] == "-m" or rest[0].endswith(".py")):
-            return replace(read_command(rest), python=None if first in ("python", "python3") else first)
+            return None if first in ("python", "python3") else first, rest
         if "-c" not in rest and any(word == "-m" or word.endswith(".py") for word in rest):
             raise BadCommand(f"give the script without {first} {rest[0]}. For such a flag use --env PYTHON...=VALUE.")
+    return None, [first, *args]
+
+
+def read_command(words: Sequence[str]) -> Command:
+    python, rest = split_python(words)
+    return replace(_read_program(*rest), python=python)
+
+
+def _read_program(first: str, *rest: str) -> Command:
+    args = list(rest)
     if first == "-m":
         if not args or not re.fullmatch(r"\w+(\.\w+)*", args[0]):
             raise BadCommand("-m needs a module's name")

@@ -97,8 +97,8 @@ def change_user(request: UserRequest, name: Text, change: UserChange) -> User:
 
 @router.post("/users/{name}/password", response={204: None}, auth=ANYONE)
 def set_password(request: UserRequest, name: Text, wish: PasswordIn) -> Status[None]:
-    """One's own or, for an admin, anyone's. Other browsers of that user are logged out."""
-    user = accounts.set_password(request.auth, name, wish.password)
+    """One's own, also as `me`, or, for an admin, anyone's. Other browsers of that user are logged out."""
+    user = accounts.set_password(request.auth, request.auth.username if name == "me" else name, wish.password)
     if user == request.user:
         update_session_auth_hash(request, user)
     return Status(204, None)
@@ -112,8 +112,9 @@ def list_tokens(request: UserRequest, response: HttpResponse, query: Query[Token
 
 
 @router.post("/tokens", response={201: NewToken}, auth=ANYONE)
-def issue_token(request: UserRequest, wish: TokenIn) -> Status[dict[str, object]]:
+def issue_token(request: UserRequest, wish: TokenIn | None = None) -> Status[dict[str, object]]:
     """An `api` token, a `join` token for nodes, or a one-time `login` token for the page /login/TOKEN."""
+    wish = wish or TokenIn()
     token, secret = accounts.issue(request.auth, wish.kind, wish.user, wish.label)
     return Status(201, {"id": token.id, "token": secret})
 

@@ -37,8 +37,8 @@ def list_nodes(request: UserRequest) -> QuerySet[Node]:
 
 
 @router.post("/nodes/{name}/drain", response={202: None}, auth=at_least(Role.ADMIN), tags=["nodes"])
-def drain(request: UserRequest, name: Text, how: schemas.DrainIn) -> Status[None]:
-    nodes.drain(request.auth, _node(name), how.force)
+def drain(request: UserRequest, name: Text, how: schemas.DrainIn | None = None) -> Status[None]:
+    nodes.drain(request.auth, _node(name), how is not None and how.force)
     return Status(202, None)
 
 

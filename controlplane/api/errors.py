@@ -12,6 +12,7 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 from controlplane.services.errors import Refusal
 
 MOST_FIELDS = 20
+NO_TOKEN = "the token is missing, wrong or revoked"
 
 
 def error(status: int, detail: str, fields: Mapping[str, str] | None = None) -> HttpResponse:
@@ -24,7 +25,7 @@ def refused(request: HttpRequest, refusal: Refusal) -> HttpResponse:
 
 
 def stranger(request: HttpRequest, problem: AuthenticationError | None = None) -> HttpResponse:
-    return error(401, "the token is missing, wrong or revoked")
+    return error(401, NO_TOKEN)
 
 
 def unavailable(request: HttpRequest, problem: OperationalError) -> HttpResponse:

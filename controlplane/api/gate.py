@@ -21,7 +21,7 @@ from django.urls import set_script_prefix
 from servestatic import ServeStaticASGI
 
 from closeranks.wording import size_text
-from controlplane.api.errors import error
+from controlplane.api.errors import NO_TOKEN, error
 from controlplane.models import Token
 from controlplane.services import accounts, nodes, roles
 from controlplane.services.errors import Refusal
@@ -35,19 +35,23 @@ THREADS = 32
 def _check_upload(scope: Message) -> None:
     """Django reads a request's whole body to disk before any view sees it. Only a known sender may make it do so."""
     request = ASGIRequest(scope, io.BytesIO())
+    if request.method != "PUT":
+        raise Refusal(
+            413, f"only an upload, by PUT, may be larger than {settings.DATA_UPLOAD_MAX_MEMORY_SIZE >> 20} MiB"
+        )
     token = request.headers.get("Authorization", "").partition(" ")[2]
     store = import_module(settings.SESSION_ENGINE).SessionStore
     request.session = store(request.COOKIES.get(settings.SESSION_COOKIE_NAME))
     try:
-        if request.method == "PUT" and nodes.holder_of(token):
+        if nodes.holder_of(token):
             return
         found = accounts.find(Token.Kind.API, token)
         user: Any = found.user if found else auth.get_user(request)
     finally:
         close_old_connections()
-    if not (request.method == "PUT" and roles.has(user, roles.Role.OPERATOR)):
-        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        raise Refusal(413, f"only an operator's upload with a valid token may be larger than {limit >> 20} MiB")
+    if not user.is_authenticated:
+        raise Refusal(401, NO_TOKEN)
+    roles.require(user, roles.Role.OPERATOR)
     announced = request.headers.get("Content-Length", "")
     if announced.isdecimal() and int(announced) > settings.UPLOAD_LIMIT:
         raise _too_large()

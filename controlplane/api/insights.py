@@ -7,7 +7,7 @@ from pydantic import Field
 
 from controlplane.api import schemas
 from controlplane.api.auth import UserRequest
-from controlplane.api.responses import Id, Text, find
+from controlplane.api.responses import Id, Text, find, find_job
 from controlplane.core.goodput import Goodput
 from controlplane.core.waits import Waits
 from controlplane.models import Job, Node
@@ -44,13 +44,13 @@ def failing_nodes(request: UserRequest, hours: Hours = overview.FAILING_HOURS) -
 
 @router.get("/jobs/{id}/goodput", response=Goodput, tags=["insights"])
 def job_goodput(request: UserRequest, id: Id) -> Goodput:
-    return goodput.of_job(find(Job.objects.all(), f"job {id}", id=id))
+    return goodput.of_job(find_job(id))
 
 
 @router.get("/jobs/{id}/waits", response=Waits, tags=["insights"])
 def job_waits(request: UserRequest, id: Id) -> Waits:
     """The ranks that have been inside one collective call for some seconds, and what those that they await do."""
-    return waits.of_job(find(Job.objects.all(), f"job {id}", id=id))
+    return waits.of_job(find_job(id))
 
 
 @router.get("/nodes/{name}/load", response=list[LoadOut], tags=["insights"])

@@ -18,6 +18,7 @@ from controlplane.api.responses import (
     Sha256,
     download,
     find,
+    find_job,
     given,
     link_next,
     paged,
@@ -31,10 +32,6 @@ EVENTS_PER_ANSWER = 1000
 BINARY_BODY = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 }
-
-
-def _job(id: int) -> Job:
-    return find(Job.objects.select_related("owner"), f"job {id}", id=id)
 
 
 def _events(job: Job, after: int) -> QuerySet[Event]:
@@ -71,51 +68,51 @@ def submit_command(request: UserRequest, job: schemas.CommandIn, key: Key = KEY_
 
 @router.get("/jobs/{id}", response=schemas.JobDetail, tags=["jobs"])
 def show(request: UserRequest, id: Id) -> Job:
-    return _job(id)
+    return find_job(id)
 
 
 @router.get("/jobs/{id}/summary", response=schemas.JobOut, tags=["jobs"])
 def summary(request: UserRequest, id: Id) -> Job:
     """The job without its ranks and faults, for polling."""
-    return _job(id)
+    return find_job(id)
 
 
 @router.post("/jobs/{id}/again", response={201: schemas.JobOut}, tags=["jobs"])
 def run_again(request: UserRequest, id: Id, key: Key = KEY_HEADER) -> Status[Job]:
     """A new job of the caller's, with the same code, inputs and settings."""
-    return Status(201, jobs.run_again(request.auth, _job(id), key))
+    return Status(201, jobs.run_again(request.auth, find_job(id), key))
 
 
 @router.post("/jobs/{id}/cancel", response={202: None}, tags=["jobs"])
 def cancel(request: UserRequest, id: Id) -> Status[None]:
-    jobs.cancel(request.auth, _job(id))
+    jobs.cancel(request.auth, find_job(id))
     return Status(202, None)
 
 
 @router.post("/jobs/{id}/resume", response={202: None}, tags=["jobs"])
 def resume(request: UserRequest, id: Id) -> Status[None]:
-    jobs.resume(request.auth, _job(id))
+    jobs.resume(request.auth, find_job(id))
     return Status(202, None)
 
 
 @router.post("/jobs/{id}/ranks/{rank}/kill", response={202: None}, tags=["jobs"])
 def kill(request: UserRequest, id: Id, rank: int) -> Status[None]:
     """Kill a rank's process as a drill, which costs the job no retry."""
-    jobs.kill(request.auth, _job(id), rank)
+    jobs.kill(request.auth, find_job(id), rank)
     return Status(202, None)
 
 
 @router.get("/jobs/{id}/events", response=list[schemas.EventOut], tags=["jobs"])
 def events(request: UserRequest, response: HttpResponse, id: Id, query: Query[schemas.EventsQuery]) -> list[Event]:
     """The oldest first."""
-    return paged(request, response, _events(_job(id), query.after), query, "id")
+    return paged(request, response, _events(find_job(id), query.after), query, "id")
 
 
 @router.get("/jobs/{id}/logs", response=schemas.LogPage, tags=["jobs"])
 def read_logs(request: UserRequest, id: Id, query: Query[schemas.LogQuery]) -> HttpResponse:
     """To follow the log, ask again with the answer's `cursor`. A search may need that too, while `more` is true."""
     read = logs.tail if query.tail else logs.read
-    return _unchecked(_log_page(read(_job(id), query.cursor, query.rank, query.attempt, query.search, query.limit)))
+    return _unchecked(_log_page(read(find_job(id), query.cursor, query.rank, query.attempt, query.search, query.limit)))
 
 
 @router.get("/jobs/{id}/logs.txt", tags=["files"])
@@ -123,13 +120,13 @@ def download_logs(
     request: UserRequest, id: Id, rank: Id | None = None, attempt: Id | None = None
 ) -> StreamingHttpResponse:
     """Lines of the form `TIME RANK ATTEMPT STREAM TEXT`."""
-    return download(logs.text(_job(id), rank, attempt), f"job-{id}.log")
+    return download(logs.text(find_job(id), rank, attempt), f"job-{id}.log")
 
 
 @router.get("/jobs/{id}/progress", response=schemas.Progress, tags=["jobs"])
 def progress(request: UserRequest, id: Id, after: Count = 0, cursor: str = "") -> HttpResponse:
     """The job, its events after `after` and its log after `cursor`. Once it has ended, go on until no more come."""
-    job = _job(id)  # first, so that an ended job comes with all that it left
+    job = find_job(id)  # first, so that an ended job comes with all that it left
     news = [schemas.EventOut.from_orm(it).dict() for it in _events(job, after)[:EVENTS_PER_ANSWER]]
     return _unchecked(
         {"job": schemas.JobOut.from_orm(job).dict(), "events": news, "log": _log_page(logs.read(job, cursor))}
@@ -146,7 +143,7 @@ def list_metrics(
     request: UserRequest, response: HttpResponse, id: Id, query: Query[schemas.MetricsQuery]
 ) -> list[Metric]:
     """Every point, by name, rank and version."""
-    found = metrics.page(_job(id), query.name, query.rank, query.cursor, query.limit)
+    found = metrics.page(find_job(id), query.name, query.rank, query.cursor, query.limit)
     link_next(request, response, found.cursor)
     return found.rows
 
@@ -154,22 +151,22 @@ def list_metrics(
 @router.get("/jobs/{id}/curves", response=curves.Charts, tags=["jobs"])
 def thinned_curves(request: UserRequest, id: Id, query: Query[schemas.CurvesQuery]) -> HttpResponse:
     """Metrics thinned for drawing: of each window of time, the lowest value, the highest and a gap (null), if any."""
-    return _unchecked(curves.thinned(_job(id).id, **query.dict()))
+    return _unchecked(curves.thinned(find_job(id).id, **query.dict()))
 
 
 @router.get("/jobs/{id}/outputs", response=list[schemas.FileOut], tags=["files"])
 def list_outputs(request: UserRequest, id: Id) -> list[dict[str, object]]:
-    return [{"name": name, "size": it.size, "sha256": it.sha256} for name, it in outputs.merged(_job(id)).items()]
+    return [{"name": name, "size": it.size, "sha256": it.sha256} for name, it in outputs.merged(find_job(id)).items()]
 
 
 @router.get("/jobs/{id}/outputs.tar", tags=["files"])
 def download_outputs(request: UserRequest, id: Id) -> StreamingHttpResponse:
-    return download(outputs.as_tar(outputs.merged(_job(id))), f"job-{id}-outputs.tar")
+    return download(outputs.as_tar(outputs.merged(find_job(id))), f"job-{id}-outputs.tar")
 
 
 @router.get("/jobs/{id}/outputs/{path:name}", tags=["files"])
 def download_output(request: UserRequest, id: Id, name: str) -> StreamingHttpResponse:
-    file = outputs.merged(_job(id)).get(name)
+    file = outputs.merged(find_job(id)).get(name)
     if file is None:
         raise Refusal(404, f"job {id} has no output {name}")
     return download(outputs.content_of(file), name.rpartition("/")[2])
@@ -177,16 +174,22 @@ def download_output(request: UserRequest, id: Id, name: str) -> StreamingHttpRes
 
 @router.get("/jobs/{id}/code.tar", tags=["files"])
 def download_code(request: UserRequest, id: Id) -> StreamingHttpResponse:
-    job = _job(id)
+    job = find_job(id)
     roles.require_control(request.auth, job)
     blob = find(Blob.objects.all(), f"code in job {id}", owner=job.owner, sha256=views.program_of(job).code or "")
     return download(storing.pieces_of(blob), f"job-{id}-code.tar")
 
 
+def _store(request: UserRequest, sha256: str | None) -> Blob:
+    if request.content_type == "multipart/form-data":  # its wrapping would become part of the file
+        raise Refusal(415, "send the file itself as the body, as `curl -T FILE` does, and not a form")
+    return storing.store_blob(request.auth, sha256, request)
+
+
 @router.put("/blobs", response={201: schemas.UploadOut}, tags=["files"], openapi_extra=BINARY_BODY)
 def upload(request: UserRequest) -> Status[Blob]:
     """The body is a file. A job names it by the SHA-256 in the answer."""
-    return Status(201, storing.store_blob(request.auth, None, request))
+    return Status(201, _store(request, None))
 
 
 @router.get("/blobs/{sha256}", response=schemas.FileOut, tags=["files"])
@@ -198,13 +201,13 @@ def find_blob(request: UserRequest, sha256: Sha256) -> dict[str, object]:
 @router.put("/blobs/{sha256}", response={204: None}, tags=["files"], openapi_extra=BINARY_BODY)
 def upload_blob(request: UserRequest, sha256: Sha256) -> Status[None]:
     """The same, but it is refused unless it arrives with this checksum."""
-    storing.store_blob(request.auth, sha256, request)
+    _store(request, sha256)
     return Status(204, None)
 
 
 @router.get("/faults", response=list[schemas.FaultOut], tags=["faults"])
 def list_faults(request: UserRequest, response: HttpResponse, query: Query[schemas.FaultsQuery]) -> list[Fault]:
-    found = listing.faults(query.kind, query.node, None if query.job is None else _job(query.job).id)
+    found = listing.faults(query.kind, query.node, None if query.job is None else find_job(query.job).id)
     return paged(request, response, found.select_related("node"), query)
 
 
@@ -213,7 +216,7 @@ def list_checkpoints(
     request: UserRequest, response: HttpResponse, query: Query[schemas.CheckpointsQuery]
 ) -> list[Checkpoint]:
     found = Checkpoint.objects.exclude(stored_at=None).prefetch_related("shards")
-    return paged(request, response, found if query.job is None else found.filter(job=_job(query.job)), query)
+    return paged(request, response, found if query.job is None else found.filter(job=find_job(query.job)), query)
 
 
 @router.get("/checkpoints/{id}.tar", tags=["files"])

@@ -1,5 +1,5 @@
 from collections.abc import AsyncIterator, Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db.models import Model, QuerySet
@@ -7,10 +7,11 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from ninja import Schema
 from ninja.params.functions import Header
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
+from controlplane.models import Job
 from controlplane.services import paging
-from controlplane.services.errors import Refusal
+from controlplane.services.errors import Refusal, invalid
 
 M = TypeVar("M", bound=Model)
 
@@ -30,7 +31,23 @@ def find(rows: QuerySet[M], what: str, **lookup: Any) -> M:
     return found
 
 
-class Paging(Schema):
+def find_job(id: int) -> Job:
+    return find(Job.objects.select_related("owner"), f"job {id}", id=id)
+
+
+class Filters(Schema):
+    """A whole query. It refuses a name that it does not know, since a misspelt filter would let everything through."""
+
+    @model_validator(mode="after")
+    def _refuse_others(self, info: ValidationInfo) -> Self:
+        known = sorted(field.alias or name for name, field in type(self).model_fields.items())
+        for name in info.context["request"].GET if info.context else ():
+            if name not in known:
+                raise invalid(name, f"this route takes no {name!r}, only {', '.join(known)}")
+        return self
+
+
+class Paging(Filters):
     """A list's query. Extend it with the list's filters."""
 
     cursor: str = Field("", max_length=2000, description="From the `Link` header of the page before.")

@@ -7,8 +7,8 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from controlplane.api.auth import UserRequest
-from controlplane.api.responses import Id, Limit, Paging, find, given, paged
-from controlplane.models import Job, RotationStep
+from controlplane.api.responses import Id, Limit, Paging, find_job, given, paged
+from controlplane.models import RotationStep
 from controlplane.services import rotation
 from controlplane.services.errors import Refusal
 
@@ -48,14 +48,10 @@ class StepsQuery(Paging):
     rank: Id | None = None
 
 
-def _job(id: int) -> Job:
-    return find(Job.objects.all(), f"job {id}", id=id)
-
-
 @router.get("/jobs/{id}/rotation", response=RotationOut)
 def show_rotation(request: UserRequest, id: Id, epoch: Id | None = None) -> dict[str, object]:
     """One epoch, by default the latest: who holds which block at each step, and how long it computed and waited."""
-    job = _job(id)
+    job = find_job(id)
     extent = rotation.extent(job)
     if extent is None:
         raise Refusal(404, f"job {id} has no rotation: its program has not made a Rotator")
@@ -69,7 +65,7 @@ def show_rotation(request: UserRequest, id: Id, epoch: Id | None = None) -> dict
 @router.get("/jobs/{id}/rotation/table", response=list[TableRow])
 def rotation_table(request: UserRequest, id: Id, first: Id = 0, limit: Limit = 1000) -> list[dict[str, object]]:
     """A row for each epoch, from `first` on."""
-    found = enumerate(rotation.table(_job(id), first, limit), first)
+    found = enumerate(rotation.table(find_job(id), first, limit), first)
     return [{"epoch": epoch, "homes": row.homes, "shifts": row.shifts} for epoch, row in found]
 
 
@@ -78,5 +74,5 @@ def rotation_steps(
     request: UserRequest, response: HttpResponse, id: Id, query: Query[StepsQuery]
 ) -> list[RotationStep]:
     """The finished steps of all epochs, in the order in which they were reported."""
-    found = _job(id).rotation_steps.filter(**given(epoch=query.epoch, rank=query.rank))
+    found = find_job(id).rotation_steps.filter(**given(epoch=query.epoch, rank=query.rank))
     return paged(request, response, found, query, order="id")

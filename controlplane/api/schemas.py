@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from closeranks.messages.job import MASK, Drill, Program
 from closeranks.messages.node import Machine
 from controlplane import models
-from controlplane.api.responses import Count, Id, Key, Limit, Paging, Sha256, Text
+from controlplane.api.responses import Count, Filters, Id, Key, Limit, Paging, Sha256, Text
 from controlplane.core import faults, quarantine, submission
 from controlplane.core.placement import Request
 from controlplane.core.terms import Action, Drain, FaultKind, JobState, NodeState, Policy
@@ -213,7 +213,7 @@ class LineOut(Schema):
     text: str
 
 
-class LogQuery(Schema):
+class LogQuery(Filters):
     cursor: str = ""
     rank: Id | None = None
     attempt: Id | None = None
@@ -255,7 +255,7 @@ class MetricsQuery(Paging):
     limit: Limit = 1000
 
 
-class CurvesQuery(Schema):
+class CurvesQuery(Filters):
     names: list[Text] = Field([], alias="name", description="Repeat it for several. The default is the first so many.")
     ranks: list[Id] = Field([], alias="rank", description="Likewise.")
     since: FiniteFloat | None = Field(None, description="Seconds since 1970.")

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 
 from django.contrib.auth.models import User
 
-from closeranks import archives
+from closeranks import archives, programs
 from closeranks.built_ins.options import BUILT_INS
+from closeranks.errors import BadCommand
 from closeranks.messages.job import MOST_INPUTS, App, AppKind, Input, Place, Program
 from closeranks.snapshot import SIZE_LIMIT
 from closeranks.wording import size_text
@@ -25,7 +26,10 @@ NOWHERE = 0  # the inode of no file, so that no node takes a /job of its own for
 def program_for(owner: User, command: str | Sequence[str], files: Mapping[str, str], **settings: Any) -> Program:
     """`files` gives each upload's SHA-256 by the name that the program knows it by. The `.py` ones are its code."""
     blobs = _blobs(owner, files)
-    app = _app(_words(command), files, settings.get("needs", ()))
+    python, words = _words(command)
+    if python:
+        settings.setdefault("python", python)
+    app = _app(words, files, settings.get("needs", ()))
     code = {name: blob for name, blob in blobs.items() if name.endswith(".py") or f"./{name}" == app.target}
     inputs = [Input(Place(f"{FOLDER}/{name}", NOWHERE), files[name]) for name in files if name not in code]
     packed = _pack(owner, code) if code else None
@@ -48,16 +52,22 @@ def _blobs(owner: User, files: Mapping[str, str]) -> dict[str, Blob]:
     return {name: known[sha256] for name, sha256 in files.items()}
 
 
-def _words(command: str | Sequence[str]) -> list[str]:
+def _words(command: str | Sequence[str]) -> tuple[str | None, list[str]]:
     try:
-        words = shlex.split(command) if isinstance(command, str) else list(command)
+        python, words = programs.split_python(shlex.split(command) if isinstance(command, str) else command)
+    except BadCommand as error:
+        raise invalid("command", str(error)) from None
     except ValueError as error:
         raise invalid("command", f"the command cannot be split into words: {str(error).lower()}") from None
-    if words[1:] and words[0] in ("python", "python3") and (words[1] == "-m" or words[1].endswith(".py")):
-        del words[0]
-    if words in ([], ["-m"]):
+    if words in ([""], ["-m"]):
         raise invalid("command", f"name a script, -m MODULE, an executable or a built-in ({', '.join(BUILT_INS)})")
-    return words
+    if words[0].startswith("-") and words[0] != "-m":
+        raise invalid("command", f"begin with the program, not with {words[0]}: options such as `ranks` are fields")
+    if len(programs.split_apps(words, uncounted=False)) > 1:
+        raise invalid("command", "this takes one program. `closeranks run` and `POST jobs` take several")
+    if python and not python.startswith("/"):
+        raise invalid("command", f"write `python` for the node's own, or the whole path of {python} on the nodes")
+    return python, words
 
 
 def _app(words: list[str], files: Mapping[str, str], needs: Sequence[str]) -> App:

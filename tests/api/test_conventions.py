@@ -16,6 +16,14 @@ from closeranks.client import Refused
         ("GET", "jobs/999999", None, 404, []),
         ("DELETE", "jobs", None, 405, []),
         ("POST", "jobs", "{", 400, []),
+        ("GET", "jobs?status=queued", None, 422, ["status"]),
+        ("GET", "jobs/1/logs?ranks=1", None, 422, ["ranks"]),
+        ("POST", "nodes/nowhere/drain", None, 404, []),
+        ("POST", "users/me/password", {"password": "short"}, 422, ["password"]),
+        ("POST", "jobs/command", {"command": "-n 2 true"}, 422, ["command"]),
+        ("POST", "jobs/command", {"command": "true : -n 2 false"}, 422, ["command"]),
+        ("POST", "jobs/command", {"command": "python -u train.py"}, 422, ["files"]),
+        ("POST", "jobs/command", {"command": "python -O train.py"}, 422, ["command"]),
         ("GET", "jobs?limit=0&state=asleep", None, 422, ["limit", "state.0"]),
         ("GET", "jobs?cursor=nonsense", None, 422, ["cursor"]),
         ("POST", "jobs/command", {"ranks": 0, "rnaks": 2}, 422, ["command", "ranks", "rnaks"]),
@@ -63,13 +71,22 @@ def test_a_browser_uploads_a_large_file_and_runs_a_built_in_on_it(cluster, peopl
 
 def test_a_body_past_the_limit_is_refused_before_it_has_all_come(people):
     start = bytes((8 << 20) + 1)
-    for visitor, method, size, words in [
-        (people.bearer("viewer"), "PUT", 1 << 30, "8 MiB"),
-        (people.bearer("admin"), "POST", 1 << 30, "8 MiB"),
-        (people.bearer("admin"), "PUT", 1 << 40, "100 GiB"),
+    for visitor, method, size, status, words in [
+        (people.stranger("wrong"), "PUT", 1 << 30, 401, "token"),
+        (people.bearer("viewer"), "PUT", 1 << 30, 403, "viewer"),
+        (people.bearer("admin"), "POST", 1 << 30, 413, "8 MiB"),
+        (people.bearer("admin"), "PUT", 1 << 40, 413, "100 GiB"),
     ]:
         answer = visitor.send(method, "/api/v1/blobs", start, Content_Length=str(size))
-        assert answer.status == 413 and words in answer.json["detail"]
+        assert answer.status == status and words in answer.json["detail"]
+
+
+def test_a_form_is_not_taken_for_the_file_in_it(people):
+    form = '--x\r\nContent-Disposition: form-data; name="file"\r\n\r\n1,2\r\n--x--\r\n'
+    answer = people.bearer("operator").send(
+        "PUT", "/api/v1/blobs", form, Content_Type="multipart/form-data; boundary=x"
+    )
+    assert answer.status == 415 and "curl -T" in answer.json["detail"]
 
 
 def test_an_admin_runs_anothers_job_again_with_its_files(cluster, people):
