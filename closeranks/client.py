@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import hashlib
 import http.client
+import itertools
 import os
 import secrets
 import time
@@ -26,6 +27,7 @@ __all__ = ["ENDED", "Client", "JobFailed", "Refused", "Unreachable"]
 
 ENDED = ("succeeded", "failed", "cancelled")
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.02, 0.4
+PAGE_ROWS = 1000
 
 Row = dict[str, Any]
 Job = int | Mapping[str, Any]  # its id, or the job itself
@@ -37,9 +39,16 @@ class JobFailed(Error):
         super().__init__(f"job {job['id']} {job['state']}. {job['reason']}")
         self.job = job
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.job,)
+
 
 def _id(job: Job) -> int:
-    return job if isinstance(job, int) else job["id"]
+    return int(job["id"] if isinstance(job, Mapping) else job)
+
+
+def _several(paths: Location | Iterable[Location]) -> Iterable[Location]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
 
 
 def pause_after(waited_s: float) -> float:
@@ -104,8 +113,8 @@ class Client(Rest):
         ranks: int = 1,
         name: str = "",
         key: str | None = None,
-        inputs: Iterable[Location] = (),
-        needs: Iterable[Location] = (),
+        inputs: Location | Iterable[Location] = (),
+        needs: Location | Iterable[Location] = (),
         code: Location | None = None,
         python: str | None = None,
         **options: Any,
@@ -117,8 +126,9 @@ class Client(Rest):
         """
         from closeranks import programs
 
-        commands = [programs.read_command([str(word) for word in command])]
-        bundle = programs.bundle(commands, inputs=inputs, needs=needs, code=code, python=python)
+        words = [str(word) for part in command for word in (part if isinstance(part, list | tuple) else [part])]
+        commands = [programs.read_command(words)]
+        bundle = programs.bundle(commands, inputs=_several(inputs), needs=_several(needs), code=code, python=python)
         settings, policy = programs.sort_options(ranks, options)
         return self.submit_bundle(bundle, policy, name, key, **settings)
 
@@ -192,22 +202,43 @@ class Client(Rest):
     def release(self, node: str) -> None:
         self.post(f"nodes/{quote(node, safe='')}/release")
 
+    def report(self, node: str, cause: str, device: str | None = None, degraded: bool = False) -> None:
+        """Marks the node, or a card in it, as unhealthy or degraded until it is released."""
+        trouble = {"cause": cause, "device": device, "unhealthy": not degraded}
+        self.post(f"nodes/{quote(node, safe='')}/troubles", trouble)
+
     # Reading. An iterator fetches its pages as they are needed.
 
     def job(self, job: Job) -> Row:
         """With its program, ranks, attempts and faults."""
         return dict(self.get(f"jobs/{_id(job)}"))
 
-    def jobs(self, **filters: object) -> Iterator[Row]:
+    def jobs(self, limit: int | None = None, **filters: object) -> Iterator[Row]:
         """The newest first. Filters are `state`, `owner`, a part of the `name`, and `sweep` for its trials."""
-        return self.each("jobs", **filters)
+        return self.first("jobs", limit, **filters)
 
-    def faults(self, job: Job | None = None, **filters: object) -> Iterator[Row]:
+    def faults(self, job: Job | None = None, limit: int | None = None, **filters: object) -> Iterator[Row]:
         """The newest first. Filters are `node` and `kind`."""
-        return self.each("faults", job=None if job is None else _id(job), **filters)
+        return self.first("faults", limit, job=None if job is None else _id(job), **filters)
+
+    def first(self, path: str, limit: int | None, **filters: object) -> Iterator[Row]:
+        """So many rows of a list, or with None all of them."""
+        return itertools.islice(self.each(path, limit=min(PAGE_ROWS, limit or PAGE_ROWS), **filters), limit)
 
     def nodes(self) -> list[Row]:
         return list(self.get("nodes"))
+
+    def overview(self, hours: int = 24) -> Row:
+        """The `jobs` by state, the number of `faults` and the `goodput` of the last hours."""
+        return dict(self.get("overview", hours=hours))
+
+    def goodput(self, job: Job) -> Row:
+        """What its faults have cost."""
+        return dict(self.get(f"jobs/{_id(job)}/goodput"))
+
+    def waits(self, job: Job) -> Row:
+        """The ranks `waiting` in a collective call, and those `awaited`, by what holds them up."""
+        return dict(self.get(f"jobs/{_id(job)}/waits"))
 
     def events(self, job: Job) -> Iterator[Row]:
         return self.each(f"jobs/{_id(job)}/events")

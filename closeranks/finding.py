@@ -80,6 +80,8 @@ def _lasting_variables() -> dict[str, str]:
 def _start_in_background(home: Home, before_start: Callable[[], None]) -> Running:
     import subprocess
 
+    if sys.version_info < (3, 11):  # ranks may have an older one
+        raise Error("no control plane is running, and starting one takes Python 3.11 or newer. Run `closeranks up`.")
     home.prepare()
     log, process = home.path / "background.log", None
     with home.lock("starting"):

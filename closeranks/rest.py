@@ -30,6 +30,10 @@ class Refused(Error):
         super().__init__(detail)
         self.status, self.fields = status, fields or {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pool of processes hangs on an exception that cannot be unpickled."""
+        return type(self), (self.status, str(self), self.fields)
+
 
 class Metered:
     """A file that tells how much of it has been read so far."""
@@ -49,7 +53,7 @@ class Metered:
 
 class Rest:
     def __init__(self, url: str, token: str) -> None:
-        self.url, self._token = url.rstrip("/"), token
+        self.url, self._token = url.rstrip("/").removesuffix("/api/v1"), token.strip()
         self._parts = parts = urlsplit(self.url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise Error(f"{url!r} is not a control plane's address, which looks like http://host:8470")
@@ -73,7 +77,13 @@ class Rest:
             query["cursor"] = parse_qs(urlsplit(link[1]).query)["cursor"][0]
 
     def post(self, path: str, content: object = None, **query: object) -> Any:
-        return self.call("POST", path, json.dumps(content or {}, default=os.fspath).encode(), **query)
+        return self.call("POST", path, _json(content), **query)
+
+    def patch(self, path: str, content: object) -> Any:
+        return self.call("PATCH", path, _json(content))
+
+    def delete(self, path: str) -> None:
+        self.call("DELETE", path, None)
 
     def call(self, method: str, path: str, body: Body | None, **query: object) -> Any:
         with self.open(method, path, body, **query) as response:
@@ -112,6 +122,13 @@ class Rest:
         except OSError as error:
             raise Unreachable(f"cannot reach {self.url}: {error.strerror or error}") from None
         return connection
+
+
+def _json(content: object) -> bytes:
+    """With paths, and with NumPy's numbers."""
+    return json.dumps(
+        content or {}, default=lambda it: it.tolist() if hasattr(it, "tolist") else os.fspath(it)
+    ).encode()
 
 
 def _refusal(response: http.client.HTTPResponse) -> Refused:

@@ -24,7 +24,11 @@ Sweep = int | Mapping[str, Any]  # its id, or the sweep itself
 
 
 def _route(sweep: Sweep, below: str = "") -> str:
-    return f"sweeps/{sweep if isinstance(sweep, int) else sweep['id']}{below}"
+    return f"sweeps/{sweep['id'] if isinstance(sweep, Mapping) else sweep}{below}"
+
+
+def trials_route(sweep: Sweep, sort: str | None) -> str:
+    return _route(sweep, "/trials" if sort is None else "/ranking")
 
 
 class Sweeps:
@@ -106,9 +110,9 @@ class Sweeps:
     def get(self, sweep: Sweep, deadline: float = 0) -> Row:
         return dict(self._client.persist("GET", _route(sweep), deadline))
 
-    def all(self, **filters: object) -> Iterator[Row]:
+    def all(self, limit: int | None = None, **filters: object) -> Iterator[Row]:
         """The newest first. Filters are `state`, `owner` and `name`."""
-        return self._client.each("sweeps", **filters)
+        return self._client.first("sweeps", limit, **filters)
 
     def follow(self, sweep: Sweep, timeout_s: float | None = None) -> Iterator[Row]:
         """The sweep, again and again, until it has ended or has paused by itself. Raises `TimeoutError`."""
@@ -133,12 +137,18 @@ class Sweeps:
     def resume(self, sweep: Sweep) -> None:
         self._client.post(_route(sweep, "/resume"))
 
+    def retry(self, sweep: Sweep) -> None:
+        """Runs its failed and cancelled trials again, with the code that it has."""
+        self._client.post(_route(sweep, "/retry"))
+
     def cancel(self, sweep: Sweep) -> None:
         self._client.persist("POST", _route(sweep, "/cancel"), time.monotonic() + 10)
 
-    def trials(self, sweep: Sweep, context: str | None = None, state: str | None = None) -> Iterator[Row]:
-        """By context, parameters and repeat."""
-        for trial in self._client.each(_route(sweep, "/trials"), context=context, state=state, limit=1000):
+    def trials(
+        self, sweep: Sweep, context: str | None = None, state: str | None = None, sort: str | None = None
+    ) -> Iterator[Row]:
+        """By context, parameters and repeat, or by `sort`, such as "-value", "params.rate" or "metrics.loss"."""
+        for trial in self._client.first(trials_route(sweep, sort), None, context=context, state=state, sort=sort):
             yield trial | {"metrics": {name: float(value) for name, value in trial["metrics"].items()}}
 
     def best(self, sweep: Sweep, context: str | None = None, count: int = 1) -> list[Row]:

@@ -49,7 +49,7 @@ def login(url: str | None, token: str | None, tls_ca: str | None, forget: bool) 
         raise click.UsageError("give the control plane's URL, or --forget")
     if tls_ca:
         os.environ[CA_VARIABLE] = tls_ca
-    token = (token or click.prompt("API token", hide_input=True, err=True)).strip()
+    token = token or click.prompt("API token", hide_input=True, err=True)
     client = Client(url, token)
     user = client.get("users/me")
     home.path.mkdir(0o700, parents=True, exist_ok=True)
@@ -102,7 +102,7 @@ def revoke(token_id: int) -> None:
     \b
       closeranks revoke 7
     """
-    connect().call("DELETE", f"tokens/{token_id}", None)
+    connect().delete(f"tokens/{token_id}")
 
 
 @click.command()
@@ -148,8 +148,7 @@ def user(name: str, role: str | None, disabled: bool | None) -> None:
     """
     if role is None and disabled is None:
         raise click.UsageError("give --role, --disable or --enable")
-    change = json.dumps({"role": role, "disabled": disabled}).encode()
-    changed = connect().call("PATCH", f"users/{quote(name, safe='')}", change)
+    changed = connect().patch(f"users/{quote(name, safe='')}", {"role": role, "disabled": disabled})
     print(f"{changed['name']} has the role {changed['role']}{', and is disabled' * changed['disabled']}.")
 
 

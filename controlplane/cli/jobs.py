@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,13 +12,12 @@ from typing import Any
 import click
 
 from closeranks.client import ENDED, Client
-from closeranks.wording import duration_text, ranges, size_text
+from closeranks.wording import counted, duration_text, ranges, size_text
 from controlplane.cli.bars import Bar
 from controlplane.cli.connect import connect
 from controlplane.cli.follow import Follower, follow_new, print_lines, say_written
 from controlplane.cli.tables import Row, age, json_option, printable, say, show_json, show_json_array, show_rows
 
-PAGE = 1000
 _job_argument = click.argument("job", type=click.IntRange(0))
 _limit_option = click.option(
     "--limit", type=click.IntRange(0), help="The newest so many; 0 for all. A table's default is 50."
@@ -29,8 +27,38 @@ _output_option = click.option("--output", type=_FOLDER, help="Fetch the outputs 
 
 
 def _newest(client: Client, route: str, limit: int | None, as_json: bool, **filters: object) -> list[Row]:
-    wanted = limit or (50 if limit is None and not as_json else sys.maxsize)
-    return list(itertools.islice(client.each(route, limit=min(PAGE, wanted), **filters), wanted))
+    return list(client.first(route, 50 if limit is None and not as_json else limit or None, **filters))
+
+
+def _cost_text(goodput: Row) -> str:
+    if goodput["share"] is None:
+        return "Nothing ran."
+    lost, whole = duration_text(goodput["lost_rank_s"]), duration_text(goodput["rank_s"])
+    return f"Goodput {goodput['share']:.1%}: faults cost {lost} of the ranks' {whole}."
+
+
+@click.command()
+@click.option("--hours", type=click.IntRange(1), default=24, show_default=True, help="How far to look back.")
+@json_option
+def overview(hours: int, as_json: bool) -> None:
+    """Sum up what ran, what broke and what it cost.
+
+    \b
+      closeranks overview --hours 12
+    """
+    client = connect()
+    found = client.overview(hours) | {"failing_nodes": client.get("failing-nodes", hours=hours)}
+    if as_json:
+        show_json(found)
+        return
+    for title, counts in (("Jobs", found["jobs"]), ("Trials", found["active_trials"])):
+        if any(counts.values()):
+            print(f"{title}: {', '.join(f'{count:,} {state}' for state, count in counts.items() if count)}.")
+    print(f"{counted(found['faults'], 'fault')} in the last {counted(hours, 'hour')}. {_cost_text(found['goodput'])}")
+    if found["failing_nodes"]:
+        print()
+        columns = {"node": "node", "its own faults": "of_machine", "its programs' faults": "of_programs"}
+        show_rows(found["failing_nodes"], columns)
 
 
 @click.command()
@@ -60,7 +88,7 @@ def jobs(limit: int | None, as_json: bool, **filters: object) -> None:
 @_job_argument
 @json_option
 def show(job: int, as_json: bool) -> None:
-    """Show a job with its ranks and faults.
+    """Show a job with its ranks, its faults and their cost, and who waits for whom.
 
     \b
       closeranks show 12
@@ -78,6 +106,10 @@ def show(job: int, as_json: bool) -> None:
     if found["faults"]:
         print()
         _show_faults(found["faults"])
+        print(_cost_text(client.goodput(job)))
+    if found["state"] not in ENDED and (waits := client.waits(job))["awaited"]:
+        awaited = "; ".join(f"{ranges(ranks)} ({holdup})" for holdup, ranks in waits["awaited"].items())
+        print(f"\nWaiting in a collective call: {ranges(waits['waiting'])}. Awaited: {awaited}.")
     _say_notices(client, job)
     if found["cause"] and found["cause"]["traceback"]:
         print(printable("\n" + found["cause"]["traceback"].rstrip()))
@@ -183,6 +215,8 @@ def download(job: int, folder: Path | None, checkpoint: bool, code: bool) -> Non
       closeranks download 12 results
       closeranks download 12 --checkpoint
     """
+    if checkpoint and code:
+        raise click.UsageError("give --checkpoint or --code, not both")
     client, folder = connect(), folder or Path(f"job-{job}")
     fetch = client.download_checkpoint if checkpoint else client.download_code if code else client.download
     say_written(fetch(job, folder), folder)

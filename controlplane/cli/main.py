@@ -15,7 +15,7 @@ _MODULES = {
     "torchrun": "torchrun",
     "plan": "plan",
     **dict.fromkeys(("sweep", "sweeps"), "sweeps"),
-    **dict.fromkeys(("jobs", "show", "logs", "metrics", "download", "checkpoints"), "jobs"),
+    **dict.fromkeys(("overview", "jobs", "show", "logs", "metrics", "download", "checkpoints"), "jobs"),
     **dict.fromkeys(("cancel", "resume", "again", "kill", "faults"), "jobs"),
     "rotation": "rotation",
     **dict.fromkeys(("nodes", "drain", "release", "report"), "nodes"),

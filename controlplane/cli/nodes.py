@@ -1,7 +1,5 @@
 """Commands for nodes."""
 
-from urllib.parse import quote
-
 import click
 
 from closeranks.wording import size_text
@@ -73,6 +71,4 @@ def report(node: str, cause: str, device: str | None, degraded: bool) -> None:
     \b
       closeranks report gpu-3 "the fan has stopped" --degraded
     """
-    connect().post(
-        f"nodes/{quote(node, safe='')}/troubles", {"cause": cause, "device": device, "unhealthy": not degraded}
-    )
+    connect().report(node, cause, device, degraded)

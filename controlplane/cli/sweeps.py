@@ -1,7 +1,6 @@
 """`closeranks sweep FILE`, and `closeranks sweeps` for those that exist."""
 
 import contextlib
-import itertools
 import sys
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from closeranks.client import Client, Refused, Unreachable
+from closeranks.sweeps import trials_route
 from closeranks.wording import counted, duration_text, settings_text
 from controlplane.cli.bars import Bar
 from controlplane.cli.connect import connect
@@ -174,7 +174,7 @@ def sweeps(context: click.Context, /, as_json: bool, **filters: object) -> None:
       closeranks sweeps show 3 --top 5
     """
     if context.invoked_subcommand is None:
-        rows = list(itertools.islice(connect().sweeps.all(**filters), None if as_json else 50))
+        rows = list(connect().sweeps.all(None if as_json else 50, **filters))
         columns = {"sweep": "id", "name": "name", "owner": "owner", "method": "method", "state": "state"}
         more = {"progress": _progress_text, "submitted": lambda it: age(it["created_at"])}
         show_rows(rows, columns | more, as_json, "No sweeps. `closeranks sweep sweep.yaml` starts one.")
@@ -205,21 +205,23 @@ def show(id: int, top: int, csv: Path | None, as_json: bool) -> None:
 @_sweep_argument
 @click.option("--context", help="Only this context's.")
 @click.option("--state", help="Only those that are running, succeeded, diverged, stopped, failed and so on.")
+@click.option("--sort", metavar="COLUMN", help="Such as value, params.NAME or metrics.NAME. A minus reverses it.")
 @json_option
-def trials(id: int, context: str | None, state: str | None, as_json: bool) -> None:
+def trials(id: int, context: str | None, state: str | None, sort: str | None, as_json: bool) -> None:
     """List a sweep's trials by context, parameters and repeat. A table has the first 200.
 
     \b
       closeranks sweeps trials 3 --state failed
+      closeranks sweeps trials 3 --sort -value
     """
-    rows = connect().each(f"sweeps/{id}/trials", context=context, state=state, limit=1000 if as_json else 200)
+    rows = connect().first(trials_route(id, sort), None if as_json else 200, context=context, state=state, sort=sort)
     if as_json:
         show_json_array(rows)
         return
     columns = {"job": "job", "context": "context", "settings": lambda it: settings_text(it["params"])}
     columns |= {"repeat": "repeat", "state": "state", "value": "value"}
     columns["reason"] = lambda it: it["reason"].partition("\n")[0][:120]
-    show_rows(list(itertools.islice(rows, 200)), columns, if_none="No trials.")
+    show_rows(list(rows), columns, if_none="No trials.")
 
 
 @sweeps.command()
@@ -245,6 +247,21 @@ def resume(id: int, csv: Path | None, detach: bool) -> int:
     """
     client = connect()
     client.sweeps.resume(id)
+    return 0 if detach else _to_the_end(client, id, csv)
+
+
+@sweeps.command()
+@_sweep_argument
+@_csv_option
+@click.option("--detach", is_flag=True, help="Do not wait for it.")
+def retry(id: int, csv: Path | None, detach: bool) -> int:
+    """Run a sweep's failed and cancelled trials again, with the code that it was submitted with.
+
+    \b
+      closeranks sweeps retry 3
+    """
+    client = connect()
+    client.sweeps.retry(id)
     return 0 if detach else _to_the_end(client, id, csv)
 
 

@@ -46,15 +46,15 @@ def show_rows(rows: Sequence[Row], columns: Mapping[str, Any], as_json: bool = F
     if not rows:
         print(if_none)
         return
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+    from rich.cells import cell_len, set_cell_size
 
-    def cell(row: Row, source: str | Callable[[Row], object]) -> Text:
+    def cell(row: Row, source: str | Callable[[Row], object]) -> str:
         value = source(row) if callable(source) else row[source]
-        return Text("-" if value in (None, "") else printable(str(value)))
+        return "-" if value in (None, "") else printable(str(value).replace("\n", " "))
 
-    table = Table(*(Column(title, overflow="fold") for title in columns), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(cell(row, source) for source in columns.values()))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    # A row is one line, which the terminal wraps. Squeezed into its width, ten columns break every word.
+    lines = [list(columns), *([cell(row, source) for source in columns.values()] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    titles, *others = ("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
+    click.secho(titles, bold=True)
+    print(*others, sep="\n")

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import pickle
 import pty
 import re
 import runpy
@@ -9,12 +10,14 @@ import subprocess
 import sys
 
 import click
+import numpy as np
 import pytest
 from harness import ROOT, is_gone, kinds, wait_for, write_script
 
 import closeranks
 from closeranks.client import JobFailed, Refused
 from controlplane.cli.main import closeranks as commands
+from controlplane.cli.tables import show_rows
 
 pytestmark = pytest.mark.any_database
 
@@ -67,6 +70,48 @@ def test_a_drill_and_what_it_leaves_are_read_from_python_and_the_commands(cluste
     )
     assert re.search(r"loss +1 +2 +not finite", cluster.cli("metrics", job["id"]).stdout)
     assert len(json.loads(cluster.cli("metrics", job["id"], "--json").stdout)) == 6
+    assert client.goodput(job)["lost_rank_s"] > 0 and "faults cost" in cluster.cli("show", job["id"]).stdout
+    assert re.search(r"\d+ succeeded.*\d+ faults? in the last 24 hours", cluster.cli("overview").stdout, re.DOTALL)
+
+
+def test_a_client_takes_things_as_people_have_them(cluster, people, here):
+    (here / "data").write_text("read")
+    client = closeranks.Client(f"{cluster.url}/api/v1/", people.token("operator") + "\n")
+    job = client.submit(["sh", "-c", "cat data"], ranks=np.int64(1), inputs="data", needs=str(cluster.home))
+    assert client.wait(str(job["id"]), timeout_s=30)["program"]["needs"] == [str(cluster.home)]
+    assert [line["text"] for line in client.logs(np.int64(job["id"]))] == ["read"]
+    assert [client.run_again(job)["id"]] == [it["id"] for it in client.jobs(limit=1)]
+
+
+def test_errors_cross_between_processes():
+    refused = pickle.loads(pickle.dumps(Refused(422, "no", {"ranks": "no"})))
+    assert (refused.status, str(refused), refused.fields) == (422, "no", {"ranks": "no"})
+    job = {"id": 1, "state": "failed", "reason": "It did."}
+    assert pickle.loads(pickle.dumps(JobFailed(job))).job == job
+
+
+def test_a_sweeps_failed_trials_are_retried_and_sorted_from_the_commands(cluster, here):
+    script = f"""
+        import pathlib, sys
+        print("loss=" + sys.argv[1][4:])
+        sys.exit(sys.argv[1] == "--x=2" and not pathlib.Path("{here}/mended").exists())
+    """
+    write_script(here, script)
+    text = "{program: train.py, method: grid, retries: 0, metric: {name: loss}, parameters: {x: {values: [1, 2, 3]}}}"
+    (here / "sweep.yaml").write_text(text)
+    sweeps = cluster.api.sweeps
+    sweep = sweeps.wait(sweeps.submit("sweep.yaml")["sweep"], 30)
+    assert sweep["trials"]["failed"] == 1
+    (here / "mended").touch()
+    cluster.cli("sweeps", "retry", sweep["id"])
+    assert [it["value"] for it in sweeps.trials(sweep, sort="-value")] == [3, 2, 1]
+    listed = cluster.cli("sweeps", "trials", sweep["id"], "--sort", "-value").stdout
+    assert re.findall("x=(.)", listed) == ["3", "2", "1"]
+
+
+def test_a_row_of_a_table_is_one_line(capsys):
+    show_rows([{"name": "模型", "cause": "two\nlines"}, {"name": None, "cause": "x"}], {"n": "name", "why": "cause"})
+    assert capsys.readouterr().out == "n     why\n模型  two lines\n-     x\n"
 
 
 def test_waiting_raises_on_a_timeout_and_on_a_failure(cluster, here):
