@@ -19,7 +19,11 @@ WIDEST_GRID = 8  # steps; a wider one wraps in a terminal
 @click.option("--table", is_flag=True, help="The table of all epochs, and not one epoch's steps.")
 @json_option
 def rotation(job: int, epoch: int | None, table: bool, as_json: bool) -> None:
-    """Show who held which block of a rotating model, and how long it computed and waited."""
+    """Show who held which block of a rotating model, and how long it computed and waited.
+
+    \b
+      closeranks rotation 12 --epoch 3
+    """
     client = connect()
     found = client.get(f"jobs/{job}/rotation", epoch=epoch)
     if table:

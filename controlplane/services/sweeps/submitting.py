@@ -142,7 +142,8 @@ def _among(owner: User, files: Mapping[str, str], wants: Outline) -> Source:
     except Refusal as refusal:
         raise Mistake(str(refusal)) if "command" in refusal.fields else refusal from None
     app = replace(program.apps[0], args=wants.command[len(wants.example) - len(program.apps[0].args) :])
-    return Source(app, program.code, program.code_root, inputs=program.inputs)
+    source = Source(app, program.code, program.code_root, inputs=program.inputs)
+    return replace(source, python=program.python, python_required=program.python_required)
 
 
 def _named(owner: User, name: str) -> QuerySet[Sweep]:
