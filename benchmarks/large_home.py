@@ -64,6 +64,7 @@ def ended_jobs(owner, count, began, dice, size=None):
             version=100,
             created_at=at,
             started_at=at,
+            run_started_at=at,
             ended_at=at + timedelta(seconds=1000),
         )
 

@@ -41,7 +41,7 @@ def add_sweep(name, count):
     sweep = Sweep.objects.create(owner=owner, name=name, file=file, state="finished", active=False, counts={})
     jobs, trials = list(large_home.ended_jobs(owner, count, began, source)), []
     for number, job in enumerate(jobs):
-        job.created_at = job.started_at = began + timedelta(seconds=number / 2)
+        job.created_at = job.started_at = job.run_started_at = began + timedelta(seconds=number / 2)
         job.sweep_id, job.size, job.ended_at = sweep.id, 1, job.started_at + timedelta(seconds=5)
     rows.insert(*jobs)
     for number, job in enumerate(jobs):

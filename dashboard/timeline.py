@@ -1,6 +1,7 @@
 """Where things go on a job's time axis. Times are in seconds, and places in percent of the axis's width."""
 
 import enum
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -109,16 +110,25 @@ class Axis:
         return step, range(math.ceil((self.start - origin) / step), int((self.end - origin) / step) + 1)
 
 
-def spans(lives: Sequence[Life], uses_library: bool, awaited: bool, until: float) -> list[Span]:
-    """A rank's attempts, oldest first, as spans with no holes. `awaited` says that a successor is yet to come."""
+def spans(
+    lives: Sequence[Life], uses_library: bool, awaited: bool, until: float, job_ends: Sequence[float] = ()
+) -> list[Span]:
+    """A rank's attempts, oldest first, as spans with no holes.
+
+    `awaited` says that a successor is yet to come. An attempt that the job ended with was not lost, even if it was
+    then resumed.
+    """
     changes: list[tuple[Stage, int, float]] = []
-    for life in lives:
+    ends_run = False
+    for life, successor in itertools.zip_longest(lives, lives[1:]):
+        begins_run, next_ordered = ends_run or not life.attempt, successor.ordered if successor else math.inf
+        ends_run = not (successor or awaited) or any(life.ordered <= at < next_ordered for at in job_ends)
         passed = {
-            Stage.REPLACED if life.attempt else Stage.STARTING: life.ordered,
+            Stage.STARTING if begins_run else Stage.REPLACED: life.ordered,
             Stage.RESTORING: life.joined,
             # A program without the library never joins, and so runs from its first instruction.
             Stage.RUNNING: life.level if uses_library else life.started,
-            Stage.LOST if awaited or life is not lives[-1] else Stage.ENDED: life.ended,
+            Stage.ENDED if ends_run else Stage.LOST: life.ended,
         }
         for stage, at in passed.items():
             if at is not None:

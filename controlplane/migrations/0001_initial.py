@@ -256,7 +256,8 @@ class Migration(migrations.Migration):
                 ("closing", models.BooleanField(default=False)),
                 ("refilled_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("started_at", models.DateTimeField(null=True)),
-                ("resumed_at", models.DateTimeField(null=True)),
+                ("run_started_at", models.DateTimeField(null=True)),
+                ("earlier_runs_s", models.FloatField(default=0)),
                 ("ended_at", models.DateTimeField(null=True)),
                 (
                     "cause",
@@ -936,7 +937,7 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(("sweep", None)),
-                fields=["sweep", "ended_at", "state", "size", "started_at", "resumed_at"],
+                fields=["sweep", "ended_at", "state", "size", "run_started_at"],
                 name="jobs_by_end",
             ),
         ),

@@ -44,7 +44,9 @@ class Job(models.Model):
     closing = models.BooleanField(default=False)
     refilled_at = models.DateTimeField(default=timezone.now)  # faults before this have been forgiven
     started_at = models.DateTimeField(null=True)
-    resumed_at = models.DateTimeField(null=True)
+    # A resume begins a new run, which has no start until its ranks are placed.
+    run_started_at = models.DateTimeField(null=True)
+    earlier_runs_s = models.FloatField(default=0)
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -55,7 +57,7 @@ class Job(models.Model):
             models.Index(name="jobs_by_state", fields=["sweep", "state", "id"]),
             models.Index(
                 name="jobs_by_end",
-                fields=["sweep", "ended_at", "state", "size", "started_at", "resumed_at"],
+                fields=["sweep", "ended_at", "state", "size", "run_started_at"],
                 condition=Q(sweep=None),
             ),
         ]
@@ -72,6 +74,13 @@ class Job(models.Model):
             models.CheckConstraint(name="queued_job_says_why", condition=~Q(state="queued", waiting_for="")),
             models.UniqueConstraint(name="job_key_once", fields=["owner", "key"], condition=~Q(key="")),
         ]
+
+    @property
+    def run_s(self) -> float:
+        """Without the time between an end and the start that follows a resume."""
+        if self.run_started_at is None:
+            return self.earlier_runs_s
+        return self.earlier_runs_s + ((self.ended_at or timezone.now()) - self.run_started_at).total_seconds()
 
 
 class Rank(models.Model):

@@ -1,4 +1,4 @@
-"""How much of the ranks' time went into work. A job that was resumed counts from then."""
+"""How much of the ranks' time went into work."""
 
 from datetime import datetime
 from typing import Any
@@ -14,6 +14,7 @@ from controlplane.models import Fault, Job
 from controlplane.services import listing
 
 _STALLING = (Action.REPLACE, Action.RESTART, Action.REQUEUE)
+_OF_LATEST_RUN = Q(detected_at__gte=F("job__run_started_at"))
 
 
 class Seconds(Func):
@@ -27,27 +28,26 @@ class Seconds(Func):
 
 
 def of_job(job: Job) -> Goodput:
-    began, now = job.resumed_at or job.started_at, timezone.now()
-    if began is None or job.started_at is None:
-        return reckon(0, (), 0)
-    rank_s = job.size * ((job.ended_at or now) - began).total_seconds()
-    return reckon(rank_s, _stalls(job.faults.all(), now), began.timestamp())
+    """Of all its runs."""
+    faults = job.faults.filter(_OF_LATEST_RUN | Q(recovered_at__isnull=False))
+    return reckon(job.size * job.run_s, _stalls(faults, timezone.now()), 0)
 
 
 def since(start: datetime) -> Goodput:
-    """Of all jobs but trials."""
+    """Of the latest run of all jobs but trials."""
     now = timezone.now()
-    began = Greatest(Coalesce("resumed_at", "started_at"), Value(start))
+    began = Greatest("run_started_at", Value(start))
     rank_s = Sum(F("size") * (Seconds(Coalesce("ended_at", Value(now))) - Seconds(began)))
     ran = (listing.jobs().filter(ended_at__gte=start), listing.jobs(ACTIVE_STATES))
-    total_s = sum(jobs.exclude(started_at=None).aggregate(total=rank_s)["total"] or 0 for jobs in ran)
-    recent = Fault.objects.filter(detected_at__gte=start, job__sweep=None)
-    still_open = Fault.objects.filter(detected_at__lt=start, job__in=listing.jobs(ACTIVE_STATES), recovered_at=None)
+    total_s = sum(jobs.exclude(run_started_at=None).aggregate(total=rank_s)["total"] or 0 for jobs in ran)
+    faults = Fault.objects.filter(_OF_LATEST_RUN)
+    recent = faults.filter(detected_at__gte=start, job__sweep=None)
+    still_open = faults.filter(detected_at__lt=start, job__in=listing.jobs(ACTIVE_STATES), recovered_at=None)
     return reckon(total_s, _stalls(recent, now) + _stalls(still_open, now), start.timestamp())
 
 
 def _stalls(faults: QuerySet[Fault], now: datetime) -> list[Stall]:
-    rows = faults.filter(Q(job__resumed_at=None) | Q(detected_at__gte=F("job__resumed_at")), action__in=_STALLING)
+    rows = faults.filter(action__in=_STALLING)
     end = Seconds(Coalesce("recovered_at", "job__ended_at", Value(now)))
     found = rows.values_list("job", Seconds("began_at"), end, "job__size", IsNull(F("recovered_at"), False))
     return list(map(Stall._make, found))

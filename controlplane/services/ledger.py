@@ -45,7 +45,8 @@ class Ledger:
         if job.started_at is not None:
             self._ranks = list(job.ranks.select_related("attempt").order_by("number"))
             self.assignments = {it.node_id: it for it in job.assignments.all()}
-            is_open = Q(recovered_at=None, action__in=_OPEN_ACTIONS, detected_at__gte=job.resumed_at or job.created_at)
+            of_this_run = Q(detected_at__gte=job.run_started_at or job.refilled_at)
+            is_open = of_this_run & Q(recovered_at=None, action__in=_OPEN_ACTIONS)
             is_strike = Q(detected_at__gte=job.refilled_at, kind__in=faults.SPEND_RETRIES)
             self._faults = list(job.faults.filter(is_open | is_strike).defer("traceback").order_by("id"))
 
@@ -301,6 +302,7 @@ class Ledger:
             stretched=step.stretched,
             python_needed=job.python_needed or step.python_needed,
             started_at=job.started_at or moment(self._now),
+            run_started_at=job.run_started_at or moment(self._now),
         )
         for rank, seat in zip(self._ranks, step.seats, strict=False):
             write(rank, **self._seat_fields(seat))
@@ -378,7 +380,7 @@ class Ledger:
         fresh = {"outcome": "", "reason": "", "cause": None, "ended_at": None, "closing": False, "overtaken": 0}
         queued = {"state": JobState.QUEUED, "waiting_for": "Waiting to be placed.", "refilled_at": moment(self._now)}
         self._faults = []
-        write(self.job, resume_requested=False, resumed_at=moment(self._now), **fresh, **queued)
+        write(self.job, resume_requested=False, run_started_at=None, earlier_runs_s=self.job.run_s, **fresh, **queued)
         self._tell(Event.Kind.NOTICE, "Resumed on request.")
 
     @_apply.register

@@ -11,7 +11,7 @@ from django.urls import reverse
 from closeranks.messages.ending import Ending
 from closeranks.messages.node import Phase
 from controlplane.core.terms import ACTIVE_STATES, JobState
-from controlplane.models import Attempt, Job, Rank
+from controlplane.models import Attempt, Event, Job, Rank
 from controlplane.services import checkpoints
 from controlplane.services.views import moment
 from dashboard import timeline
@@ -80,6 +80,7 @@ def lanes(id: int, first: int | None, may_control: bool, zoom: Zoom) -> Context:
     for attempt in reversed(attempts[:MAX_ATTEMPTS]):
         lives[attempt.rank_id].append(_life(attempt))
 
+    ends = [at.timestamp() for at in job.events.filter(kind=Event.Kind.ENDED).values_list("at", flat=True)]
     stored = checkpoints.listed(job).filter(stored_at__range=in_view)
     ticks = axis.ticks(origin)
     frame = {  # for the charts, which share the axis
@@ -94,7 +95,7 @@ def lanes(id: int, first: int | None, may_control: bool, zoom: Zoom) -> Context:
         "ticking": job.ended_at is None,
         "frame": msgspec.json.encode(frame).decode(),
         "ticks": ticks,
-        "lanes": [_lane(job, rank, lives[rank.id], marks[rank.number], axis, until, may_control) for rank in ranks],
+        "lanes": [_lane(job, it, lives[it.id], marks[it.number], axis, until, ends, may_control) for it in ranks],
         "dense": len(ranks) > ROOMY_LANES,
         "checkpoints": [(it, axis.place(it.stored_at.timestamp())) for it in stored if it.stored_at],
         "history_is_cut": len(attempts) > MAX_ATTEMPTS or max(len(hits), len(faults)) > MAX_MARKS,
@@ -112,6 +113,7 @@ def _lane(
     marks: list[Mark],
     axis: timeline.Axis,
     until: float,
+    job_ends: list[float],
     may_control: bool,
 ) -> Lane:
     attempt = rank.attempt
@@ -119,7 +121,7 @@ def _lane(
     awaited = job.state in ACTIVE_STATES and job.state != JobState.STOPPING and attempt.ending != Ending.CLEAN
     # The rank may have been replaced between the two queries.
     lives = [*(life for life in earlier if life.attempt < attempt.number), _life(attempt)]
-    spans = timeline.spans(lives, job.uses_library, awaited, until)
+    spans = timeline.spans(lives, job.uses_library, awaited, until, job_ends)
     alive = attempt.authorised and not attempt.ending and attempt.phase != Phase.ORDERED
     url = reverse("node", args=[attempt.node.name])
     return Lane(rank.number, attempt, url, spans[-1].stage, timeline.bars(axis, spans), marks, may_control and alive)

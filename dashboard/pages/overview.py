@@ -41,6 +41,7 @@ class Query(msgspec.Struct):
 
 class Run(NamedTuple):
     job: Job
+    first: float  # where it first started, which is left of its latest run if it was resumed
     left: float
     width: float
     faults: int
@@ -103,17 +104,17 @@ def _runs(hours: int, is_admin: bool) -> Context:
         return {"is_new": not Job.objects.exists(), "is_admin": is_admin, "stretch": STRETCHES[hours]}
     now = time.time()
     times = [
-        (max(job.started_at or since, since).timestamp(), job.ended_at.timestamp() if job.ended_at else now)
+        [at.timestamp() if at else now for at in (job.started_at, job.run_started_at or job.ended_at, job.ended_at)]
         for job in jobs
     ]
-    axis = timeline.Axis(min(start for start, _ in times), max(end for _, end in times))
+    axis = timeline.Axis(max(min(map(min, times)), since.timestamp()), max(map(max, times)))
     counts, marks, runs = listing.fault_counts(jobs), defaultdict(list), []
     for id, at in Fault.objects.filter(job__in=jobs).order_by("-id").values_list("job", "began_at")[:MAX_MARKS]:
         if at >= since:
             marks[id].append(axis.place(at.timestamp()))
-    for job, (start, end) in zip(jobs, times, strict=True):
-        width = max(axis.place(end) - axis.place(start), timeline.MIN_WIDTH)
-        runs.append(Run(job, axis.place(start), width, counts.get(job.id, 0), marks[job.id]))
+    for job, moments in zip(jobs, times, strict=True):
+        first, left, right = map(axis.place, moments)
+        runs.append(Run(job, first, left, max(right - left, timeline.MIN_WIDTH), counts.get(job.id, 0), marks[job.id]))
     return {"runs": runs, "ticks": axis.moments(), "ticking": bool(running)}
 
 

@@ -4,7 +4,6 @@ import math
 from datetime import datetime
 
 from django import template
-from django.utils import timezone
 from django.utils.html import format_html
 
 from closeranks import wording
@@ -51,8 +50,8 @@ def run_time(job: Job) -> str:
     if job.started_at is None:
         return "none"
     if job.ended_at is None:  # in whole seconds, or it would be news at every read
-        return wording.duration_text(max(1, round((timezone.now() - job.started_at).total_seconds())))
-    return wording.duration_text((job.ended_at - job.started_at).total_seconds())
+        return wording.duration_text(max(1, round(job.run_s)))
+    return wording.duration_text(job.run_s)
 
 
 @register.filter

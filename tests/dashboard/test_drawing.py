@@ -29,6 +29,12 @@ def test_a_dead_rank_is_lost_only_while_a_successor_is_awaited():
     assert stages(REPLACED[:1], awaited=False)[-1] is Stage.ENDED
 
 
+def test_a_rank_is_not_lost_between_the_end_of_its_job_and_a_resume():
+    resumed = timeline.spans(REPLACED, True, True, 600, job_ends=[300.005])
+    assert " ".join(span.stage for span in resumed) == "starting restoring running ended starting restoring running"
+    assert timeline.spans(REPLACED[:1], True, True, 600, job_ends=[301])[-1].stage is Stage.ENDED
+
+
 def test_a_program_without_the_library_runs_from_its_start():
     assert stages([Life(0, 0, 1, None, None, None)], uses_library=False) == [Stage.STARTING, Stage.RUNNING]
 

@@ -1,5 +1,6 @@
 import re
 import tarfile
+from datetime import datetime
 
 import pytest
 from harness import latest
@@ -87,6 +88,12 @@ def test_the_buttons_kill_cancel_resume_and_run_again_for_those_who_may(cluster,
     gate.touch()
     page.get_by_role("button", name="Resume job").click()
     expect(page.locator("#summary .state")).to_have_text("succeeded")
+    expect(page.locator("#lanes rect.lost")).to_have_count(1)  # the drill, and not the time until the resume
+    events = [it for it in cluster.api.each(f"jobs/{id}/events") if it["kind"] in ("started", "ended")]
+    began, cancelled, resumed, ended = sorted(datetime.fromisoformat(it["at"]).timestamp() for it in events)
+    cost = cluster.api.get(f"jobs/{id}/goodput")
+    assert cost["rank_s"] == pytest.approx(2 * (cancelled - began + ended - resumed), abs=0.01)  # times are in ms
+    assert cost["lost_rank_s"] > 0
     page.get_by_role("button", name="Run again").click()
     expect(page.locator("h1")).to_contain_text(f"Job {id + 1}")
     expect(page.locator("#summary .state")).to_have_text("succeeded")
