@@ -51,6 +51,10 @@ class Postgres:
         self._run("pg_ctl", "start", "--log=log", "-o", "-F -h 127.0.0.1 -c unix_socket_directories=")
         return self
 
+    @property
+    def pid(self):
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def stop(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
 
