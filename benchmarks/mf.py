@@ -8,7 +8,7 @@ rmse     Each peer is fitted for its default of 20 epochs, and for 5. Its time i
          reading and writing, its checkpoints and scoring included.
 command  From the command line to the files, 20 epochs each, against a script with pandas and the peer. The cluster is
          up, and has run one `mf` job.
-scaling  The time of training on one rank and on two, and the time and peak memory of the job at ten times the ratings.
+scaling  The time and peak memory of the job at ten times the ratings, and the time of training on one rank and on two.
          "Two jobs" is what the second core gives to two one-rank jobs, which share nothing.
 
 LIBMF's package on PyPI is built without SIMD. LIBMF_OBJ names another build of it.
@@ -33,7 +33,7 @@ from benchmarks.stage import PROGRAMS, Score, run_job, running_cluster, scratch
 from closeranks.wording import counted
 
 SHAPES = {"dense": (3000, 2000, 600_000), "sparse": (20_000, 8000, 600_000)}  # users, items, ratings
-MEDIUM, LARGE = (20_000, 8000, 2_200_000), (60_000, 15_000, 10_000_000)
+MEDIUM, LARGE = (20_000, 8000, 2_200_000), (40_000, 10_000, 5_000_000)
 PEERS = (("LIBMF", 1, 2), ("LIBMF", 2, 2), ("Surprise", 1, 15))  # with cores and the target
 LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 30, 45)
 REPEATS = 3  # of our jobs, of which the median counts
@@ -129,17 +129,23 @@ def peak_memory(cluster, files):
 
 def scaling(score, cluster, folder, sets):
     large, small = plant(folder, "large", *LARGE), plant(folder, "small", *(size // 10 for size in LARGE))
-    (one_s, _), (two_s, _) = (median(functools.partial(ours, cluster, large, ranks)) for ranks in (1, 2))
-    with ThreadPoolExecutor() as pool:
-        side_by_side_s = max(pool.map(lambda _: ours(cluster, large, 1), range(2)))[0]
-    figure = f"{one_s / two_s:.2f}x: {two_s:.2f} s, {one_s:.2f} s; two jobs {2 * one_s / side_by_side_s:.2f}x"
-    score.show("two ranks against one, 9 million ratings", figure, "1.8x", one_s / two_s >= 1.8)
-    small_s, large_s = (timed(functools.partial(ours, cluster, files, 1))[0] for files in (small, large))
+
+    def job(files, ranks):
+        whole_s, (training_s, _) = timed(functools.partial(ours, cluster, files, ranks))
+        return whole_s, training_s
+
+    # In turns, so that a change in the machine's load falls on all alike.
+    rounds = [(job(small, 1), job(large, 1), job(large, 2)) for _ in range(REPEATS)]
+    (small_s, _), (large_s, one_s), (_, two_s) = np.median(rounds, axis=0)
     figure = f"{large_s / small_s:.1f}x: {large_s:.2f} s against {small_s:.2f} s"
     score.show("ten times the ratings: time", figure, "10x at most", large_s <= 10 * small_s)
     small_size, large_size = (peak_memory(cluster, files) for files in (small, large))
     figure = f"{large_size / small_size:.1f}x: {large_size >> 20} MiB against {small_size >> 20} MiB"
     score.show("ten times the ratings: memory", figure, "10x at most", large_size <= 10 * small_size)
+    with ThreadPoolExecutor() as pool:
+        side_by_side_s = max(pool.map(lambda _: ours(cluster, large, 1), range(2)))[0]
+    figure = f"{one_s / two_s:.2f}x: {two_s:.2f} s, {one_s:.2f} s; two jobs {2 * one_s / side_by_side_s:.2f}x"
+    score.show("two ranks against one, 4.5 million ratings", figure, "1.8x", one_s / two_s >= 1.8)
 
 
 PARTS = {"rmse": to_the_same_rmse, "command": whole_command, "scaling": scaling}
