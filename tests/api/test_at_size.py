@@ -11,8 +11,8 @@ SPIKE, NEEDLE = 1000.0, "a needle in the log"
 
 def test_pages_hold_each_row_once_whatever_is_added_meanwhile(filled):
     api = filled[0].api
-    before = [job["id"] for job in api.jobs(limit=1000)]
-    rows = api.jobs(limit=150)
+    before = [job["id"] for job in api.jobs()]
+    rows = api.each("jobs", limit=150)
     first = next(rows)
     api.cancel(api.post("jobs/command", {"command": "true"}))
     assert [job["id"] for job in (first, *rows)] == before == sorted(set(before), reverse=True) and len(before) >= 2000
@@ -20,11 +20,11 @@ def test_pages_hold_each_row_once_whatever_is_added_meanwhile(filled):
 
 def test_filters_hold_across_pages(filled):
     api = filled[0].api
-    wanted = [it for it in api.jobs(limit=1000) if it["state"] in ("failed", "cancelled") and "net" in it["name"]]
-    assert list(api.jobs(state=["failed", "cancelled"], name="NET", limit=7)) == wanted and len(wanted) > 20
+    wanted = [it for it in api.jobs() if it["state"] in ("failed", "cancelled") and "net" in it["name"]]
+    assert list(api.each("jobs", state=["failed", "cancelled"], name="NET", limit=7)) == wanted and len(wanted) > 20
     assert list(api.jobs(owner="nobody")) == []
-    lost = [it for it in api.faults(limit=1000) if it["kind"] == "node_lost"]
-    assert list(api.faults(kind="node_lost", limit=5)) == lost and len(lost) > 10
+    lost = [it for it in api.faults() if it["kind"] == "node_lost"]
+    assert list(api.each("faults", kind="node_lost", limit=5)) == lost and len(lost) > 10
 
 
 def test_a_list_pages_by_any_field_with_nulls_last(filled, ask_django):
