@@ -157,6 +157,15 @@ def test_the_webhook_hears_of_a_sweep_that_pauses_or_finishes_and_not_of_its_tri
     assert heard[1]["text"].endswith("finished. 2 trials: 2 succeeded.")
 
 
+def test_a_namesake_from_another_project_is_told_where_the_first_is(cluster, new_project):
+    first, second = new_project(cluster), new_project(cluster)
+    for project in (first, second):
+        project.program("pass")
+        project.file("name: namesake\nparameters: {a: {value: 1}}")
+    first.run()
+    assert f"They were submitted from {first.folder}: run it there or" in second.run(code=1).stderr
+
+
 def test_a_point_is_not_best_for_the_one_repeat_that_did_not_fail(project):
     project.program("""
         assert (p["a"], p["seed"]) != (1, 1)
@@ -342,7 +351,7 @@ def test_the_api_takes_a_files_text_with_uploads_and_guards_the_sweep(cluster):
 @pytest.mark.any_database
 def test_a_built_in_is_swept_over_files(project):
     for name, scale in (("near.csv", 1), ("far.csv", 10)):
-        (project.folder / name).write_text("".join(f"{scale * n},0\n" for n in range(8)))
+        (project.folder / name).write_text("".join(f"{scale * n},0,0\n" for n in range(8)))
     text = "command: [kmeans, '${param:data}', '${args}']\nrepeats: 1\nranks: 2\nmetric: {name: inertia}\n"
     write_script(
         project.folder, text + "parameters: {data: {values: [near.csv, far.csv]}, k: {value: 1}}", "sweep.yaml"

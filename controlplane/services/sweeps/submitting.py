@@ -198,9 +198,17 @@ class _Submit:
             raise Refusal(
                 409,
                 f"{what} changed since trials of {whose} ran. Give --reuse to keep their results beside the new "
-                "code's, or --fresh to run every trial again.",
+                f"code's, or --fresh to run every trial again.{self._other_folder(trial.context)}",
                 {"on_change": "must be reuse or fresh"},
             )
+
+    def _other_folder(self, context: str) -> str:
+        """Two projects can each have a configs/sweep.yaml, and --fresh in one would cancel the other's sweep."""
+        earlier = self._before.recipes.get(context) if self._before else None
+        then, now = earlier.program.directory if earlier else None, self._recipes[context].program.directory
+        if then is None or now is None or then.path == now.path:
+            return ""
+        return f" They were submitted from {then.path}: run it there or, if this is another sweep, give it a --name."
 
     def _asks_for(self, context: str, params_json: str, repeat: int) -> bool:
         found = self._wish.contexts.get(context)
