@@ -1,5 +1,6 @@
 """Kernels are compiled once on a machine, and again when their sources change."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -51,3 +52,15 @@ def test_one_of_the_processes_that_start_together_compiles_until_a_helper_change
 
 def test_kernels_run_where_no_cache_can_be_written(sources):
     assert run_together(1, sources, sources / "program.py" / "cache") == ["2.0 compiled"]
+
+
+@pytest.mark.parametrize("name", ["kmeans", "mf"])
+def test_a_built_in_compiles_nothing_in_a_second_process(name):
+    importlib.import_module(f"workers.workloads.{name}")
+    program = f"""
+from numba.core import event
+with event.install_recorder("numba:run_pass") as passes:
+    import workers.workloads.{name}
+print(len(passes.buffer))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0\n"

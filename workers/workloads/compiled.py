@@ -23,7 +23,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 def kernel(*signatures: Any, **options: Any) -> Callable[[Function], Function]:
     """Compile a function that Python calls, for these signatures alone: other types raise rather than compile.
 
-    It must stand below the helpers that it calls, and they must be in its own folder.
+    It must stand below the helpers that it calls, and they must be in its own folder or in instructions.py.
     """
 
     def compile_or_load(function: Function) -> Function:
@@ -51,5 +51,6 @@ def helper(**options: Any) -> Callable[[Function], Function]:
 @functools.cache
 def _cache_folder(sources: Path) -> Path:
     """Numba notices a change only in a kernel's own file, so the folder is named after the files beside it too."""
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in [Path(__file__), *sorted(sources.glob("*.py"))]))
+    paths = [Path(__file__), Path(__file__).with_name("instructions.py"), *sorted(sources.glob("*.py"))]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths))
     return platformdirs.user_cache_path("closeranks") / "kernels" / digest.hexdigest()[:16]

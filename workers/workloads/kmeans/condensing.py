@@ -4,9 +4,10 @@ import numpy as np
 from numpy.random import Generator
 
 from workers.workloads.compiled import kernel
+from workers.workloads.instructions import LANES
 from workers.workloads.kmeans.lloyd import Metric, next_centroids
 from workers.workloads.kmeans.search import TABLE, Labels, Places, Screen, Singles, cost, costs, workspace
-from workers.workloads.kmeans.vectors import LANES, MOST_TILE_ROWS, TILE_ROWS, add_capped, score_tile
+from workers.workloads.kmeans.vectors import MOST_TILE_ROWS, TILE_ROWS, add_capped, score_tile
 from workers.workloads.tables import Floats
 
 _POLISH_ITERATIONS = 10

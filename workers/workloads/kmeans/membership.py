@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from workers.workloads.compiled import kernel
-from workers.workloads.kmeans.search import TABLE, Labels, Places, Screen, Singles, aligned
+from workers.workloads.instructions import aligned_zeros
+from workers.workloads.kmeans.search import TABLE, Labels, Places, Screen, Singles
 from workers.workloads.kmeans.vectors import DOUBLE_LANES, move_limbs, prefetch
 from workers.workloads.tables import Floats
 
@@ -33,7 +34,7 @@ class Membership:
         self._lost, self._due_at = np.zeros(k + 1), np.zeros(count)
         self._due = np.empty(count, np.int64)
         self._grids = _grids(screen.smallest, screen.largest, count)
-        self._limbs = aligned((k + 1, -(-width // DOUBLE_LANES), len(self._grids), DOUBLE_LANES), np.float64)
+        self._limbs = aligned_zeros((k + 1, -(-width // DOUBLE_LANES), len(self._grids), DOUBLE_LANES), np.float64)
         self._counts = np.zeros(k + 1)
 
     def follow(self, centroids: Floats) -> None:

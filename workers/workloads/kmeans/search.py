@@ -4,15 +4,14 @@ So a label depends on the row and the centroids alone. It is the least float64 d
 """
 
 import math
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workers.workloads.compiled import helper, kernel
+from workers.workloads.instructions import LANES, aligned_zeros
 from workers.workloads.kmeans.vectors import (
-    CACHE_LINE,
-    LANES,
     MOST_TILE_ROWS,
     TILE_ROWS,
     prefetch,
@@ -26,7 +25,6 @@ Singles = NDArray[np.float32]
 Labels = NDArray[np.uint32]
 Places = NDArray[np.int64]
 Shorts = NDArray[np.int16]
-Number = TypeVar("Number", np.float32, np.float64)
 
 ANY_ORDER = {"reassoc", "contract"}
 # Numba's name for a table that a kernel only reads, and that so may be a file mapped into memory.
@@ -100,13 +98,9 @@ class Screen:
 def workspace(k: int, cells: int) -> tuple[Singles, Singles]:
     """The `panels` and `scores` of a tile, for k centroids."""
     count = -(-k // LANES)
-    return aligned((count, cells + 2, LANES), np.float32), aligned((MOST_TILE_ROWS, count * LANES), np.float32)
-
-
-def aligned(shape: tuple[int, ...], kind: type[Number]) -> NDArray[Number]:
-    """Zeros that start on a cache line, since a vector that straddles two takes twice as long to load."""
-    spare = np.zeros(math.prod(shape) + LANES, kind)
-    return spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :][: math.prod(shape)].reshape(shape)
+    return aligned_zeros((count, cells + 2, LANES), np.float32), aligned_zeros(
+        (MOST_TILE_ROWS, count * LANES), np.float32
+    )
 
 
 def magnitudes(rows: Floats) -> tuple[float, float]:

@@ -10,9 +10,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from closeranks.results import aligned
 from workers.workloads.compiled import helper, kernel
-from workers.workloads.mf.lanes import LANES, load, prefetch, spread, store, times, times_plus, total
+from workers.workloads.instructions import LANES, aligned_zeros
+from workers.workloads.mf.lanes import load, prefetch, spread, store, times, times_plus, total
 
 Rows = np.ndarray[Any, np.dtype[np.float32]]
 Ratings = np.ndarray[Any, np.dtype[np.void]]
@@ -32,7 +32,7 @@ def width(factors: int) -> int:
 
 def first_rows(count: int, factors: int, bias: int, random: np.random.Generator) -> Rows:
     """One row more than `count`. It stays blank, and stands for whoever only the test ratings know."""
-    rows: Rows = aligned(4 * (count + 1) * width(factors)).view(np.float32).reshape(count + 1, -1)
+    rows = aligned_zeros((count + 1, width(factors)), np.float32)
     random.random(dtype=np.float32, out=rows)
     rows -= 0.5
     rows *= START_NORM * (12 / max(1, factors)) ** 0.5
