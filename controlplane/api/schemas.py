@@ -24,7 +24,19 @@ class Strict(Schema):
     model_config = ConfigDict(extra="forbid")
 
 
+def shown_as(example: dict[str, Any]) -> ConfigDict:
+    """The body that the reference offers to send. Left to itself, it fills each optional field with nonsense."""
+    return ConfigDict(json_schema_extra={"examples": [example]})
+
+
 class JobIn(Strict):
+    model_config = shown_as(
+        {
+            "program": {"apps": [{"kind": "executable", "target": "echo", "args": ["hello"]}]},
+            "policy": {"placement": {"counts": [2]}},
+        }
+    )
+
     program: Program
     policy: Policy
     name: Text = ""
@@ -32,6 +44,8 @@ class JobIn(Strict):
 
 
 class CommandIn(Strict):
+    model_config = shown_as({"command": "echo hello", "ranks": 2, "files": {}})
+
     command: str | list[str] = Field(description="As after `closeranks run`.", examples=["train.py --rate 0.1"])
     files: dict[str, Sha256] = Field({}, description="Uploads, by the names that the program finds them under.")
     ranks: int = Field(1, ge=1, le=submission.MOST_RANKS)

@@ -125,3 +125,9 @@ def test_the_manual_goes_from_a_token_to_the_results_with_curl(cluster, people, 
     printed = subprocess.check_output(["sh", "-ec", example], cwd=tmp_path, env=variables, text=True, timeout=60)
     assert re.fullmatch(r"[0-9.]+ 1 0 out the total is 5050.0\n", printed)
     assert (tmp_path / "total.txt").read_text() == "5050.0\n"
+
+
+@pytest.mark.parametrize(("route", "shape"), [("jobs", "JobIn"), ("jobs/command", "CommandIn")])
+def test_the_references_example_of_a_submit_runs(cluster, route, shape):
+    example = cluster.api.get("openapi.json")["components"]["schemas"][shape]["examples"][0]
+    assert [line["text"] for line in cluster.api.logs(cluster.api.post(route, example), follow=True)] == ["hello"] * 2
