@@ -189,3 +189,9 @@ def test_a_test_file_with_its_columns_in_another_order_is_refused_or_read_by_nam
     plain_mf(tmp_path, *words, "--columns", "who,what,score")
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["test_rmse"] == result["train_rmse"]
+
+
+def test_a_wild_test_rating_is_not_blamed_on_the_rate(tmp_path):
+    write(tmp_path / "train.csv", [1, 2], [1, 2], [4, 5])
+    write(tmp_path / "test.csv", [1], [1], [1e29])
+    assert "test.csv: a rating is too far" in plain_mf(tmp_path, "train.csv", "--test", "test.csv").stderr

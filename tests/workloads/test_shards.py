@@ -176,6 +176,14 @@ def test_parquets_kinds_of_number_are_read_and_the_unnamed_index_of_pandas_is_no
     assert read_share(tmp_path).rows.tolist() == [[1, 0.3, 1.5, 2**63]]
 
 
+def test_a_named_index_of_pandas_is_read_only_when_asked_for(tmp_path):
+    table = pa.table({"x": [1.5], "y": [2.5], "id": [7]}, metadata={"pandas": '{"index_columns": ["id"]}'})
+    pq.write_table(table, tmp_path / "frame")
+    with pytest.raises(TableError, match=r"column 2 \(id\): is the index .*--columns 0-1$"):
+        read_share(tmp_path)
+    assert read_share(tmp_path, hints=Hints(columns="x,id")).rows.tolist() == [[1.5, 7]]
+
+
 MEASURE = """
 import os, pathlib, re, sys
 from workers.workloads.tables import read_share

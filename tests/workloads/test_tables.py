@@ -72,6 +72,7 @@ REFUSED = {
     "mixed decimal marks": ("1,5;2\n3.5;4\n", r"line 2, column 0: '3.5' is not a number with a decimal comma"),
     "decimal commas between commas": ("x,y\n1,5,2,5\n3,5,4,5\n", r"line 1 has 2 names, but .* 4 cells"),
     "row numbers of pandas": (",x,y\n0,7,8\n1,9,3\n2,4,4\n", r"numbers the rows; .*--columns 1-2$"),
+    "row numbers saved twice": ("Unnamed: 0,x,y\n0,7,8\n1,9,3\n", r"numbers the rows; .*--columns 1-2$"),
     "row numbers of R": ('"x" "y"\n"1" 7 8\n"2" 9 3\n"3" 4 4\n', r"numbers the rows; .*--columns 1-2$"),
     "header only": ("x,y\n", "has no rows of numbers"),
     "empty file": ("", "has no rows of numbers"),

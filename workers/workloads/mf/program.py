@@ -83,8 +83,10 @@ def _train(matrix: Matrix, totals: list[int], options: Namespace) -> cr.Rotator:
     for epoch in rotator.run(fit):
         errors = np.sqrt(cr.allreduce(squares) / totals)
         squares[:] = 0
-        if not errors[0] < _DIVERGED or not np.isfinite(errors).all():
+        if not errors[0] < _DIVERGED:
             cr.fail(f"training diverged in epoch {min(epoch, epochs - 1)}: try --rate {options.rate / 4:g} or lower")
+        if not np.isfinite(errors).all():
+            cr.fail(f"{options.test}: a rating is too far from those of {options.ratings.name} to be scored")
         rotator.state = dict(zip(("train_rmse", "test_rmse"), (errors * matrix.scale).tolist(), strict=False))
         if cr.rank() == 0 and epoch < epochs:
             cr.log(**rotator.state)

@@ -94,7 +94,7 @@ def refuse_matrix_market(title: str, first: Row) -> None:
 def refuse_row_numbers(header: Row, rows: Sequence[Row], used: Sequence[int], choice: Choice) -> None:
     """pandas and R save row numbers as a first column with no name, and keep them when rows are dropped or shuffled."""
     firsts = [row.cells[0] for row in rows]
-    if header.cells[0]:
+    if header.cells[0] not in ("", "Unnamed: 0"):  # as pandas calls it once it has read such a file
         counts_up = len(rows) > 2 and any(firsts == [str(start + n) for n in range(len(rows))] for start in (0, 1))
         numbered = header.filled == len(used) - 1 > 1 and counts_up
     else:

@@ -31,6 +31,8 @@ class ParquetShard:
         with _open(path) as file:
             schema = file.schema_arrow
             self._choice = choose(hints.columns, schema.names, len(schema), _data_columns(schema), id_columns)
+            if hints.columns is None:
+                self._refuse_named_index(schema)
             self._refuse_other_types(schema)
             self._lengths = {it: _numbers_per_row(file, schema.field(it)) for it in self._choice.numbers}
         self.width, self.names = sum(self._lengths.values()), self._choice.chosen_names
@@ -95,6 +97,13 @@ class ParquetShard:
             if row >= wanted.stop:
                 return
         raise TableError("changed while it was being read")
+
+    def _refuse_named_index(self, schema: pa.Schema) -> None:
+        """It is stored as the last columns, though it was none of the data frame's."""
+        choice, index = self._choice, (schema.pandas_metadata or {}).get("index_columns", ())
+        if named := [position for position in choice.positions if choice.names[position] in index]:
+            others = [position for position in choice.numbers if position not in named]
+            raise choice.refusal("", named[0], "is the index of a data frame, so it may not be data", others)
 
     def _refuse_other_types(self, schema: pa.Schema) -> None:
         choice = self._choice
