@@ -9,7 +9,7 @@ from closeranks.messages.node import Trouble
 from controlplane.api import schemas
 from controlplane.api.auth import UserRequest, at_least
 from controlplane.api.responses import Text, find
-from controlplane.core import submission
+from controlplane.core import gangs, submission
 from controlplane.core.placement import PlacementError
 from controlplane.core.room import Room
 from controlplane.core.terms import JobState, JobView, Policy
@@ -65,7 +65,8 @@ def plan(request: UserRequest, policy: Body[Policy]) -> list[dict[str, object]]:
     }
     try:
         submission.check_placement(policy.placement)
-        return [seat.placed._asdict() for seat in Room(fleet).launch(JobView(0, JobState.QUEUED, policy)).seats]
+        launch = gangs.start(JobView(0, JobState.QUEUED, policy), Room(fleet), Room(fleet), frozenset())
+        return [seat.placed._asdict() for seat in launch.seats]
     except submission.Invalid as error:
         raise invalid(error.field, str(error)) from None
     except PlacementError as error:

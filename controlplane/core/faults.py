@@ -70,7 +70,7 @@ def _decide(job: JobView, hit: tuple[int, ...], grounds: Grounds) -> tuple[Actio
     obstacle = _RESTART.get(kind) or _obstacle_to_replacing(job, hit)
     if obstacle:
         return Action.RESTART, obstacle + spending
-    return Action.REPLACE, "the other ranks hold its state" + spending
+    return Action.REPLACE, f"the other ranks hold {'their' if hit[1:] else 'its'} state" + spending
 
 
 def _obstacle_to_replacing(job: JobView, hit: tuple[int, ...]) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection
@@ -75,7 +76,7 @@ class Load(NamedTuple):
 
 
 def standings(name: str | None = None) -> list[Standing]:
-    """Of one node or of all, with those in trouble first."""
+    """Of one node or of all, with those in trouble first, and then gpu-2 before gpu-10."""
     nodes = Node.objects.all() if name is None else Node.objects.filter(name=name)
     used = dict(Rank.objects.filter(seated=True).values_list("node").annotate(Count("id")))
     conditions, found = _conditions(), []
@@ -85,7 +86,7 @@ def standings(name: str | None = None) -> list[Standing]:
         health, why = _health(state, drain, strikes, conditions[id], used.get(id, 0))
         found.append(Standing(id, called, health, why, slots, used.get(id, 0)))
     order = list(Health)
-    return sorted(found, key=lambda it: (order.index(it.health), it.id))
+    return sorted(found, key=lambda it: (order.index(it.health), re.sub(r"\d+", lambda n: n[0].zfill(9), it.name)))
 
 
 def _conditions() -> defaultdict[int, list[Condition]]:

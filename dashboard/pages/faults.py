@@ -37,7 +37,9 @@ def build(request: HttpRequest) -> Page:
 def for_telling(faults: QuerySet[Fault]) -> QuerySet[Fault]:
     """With what the template `fault_list.html` needs of their jobs and nodes."""
     own = (field.name for field in Fault._meta.concrete_fields)
-    return faults.select_related("job", "node").only(*own, "job__name", "job__ended_at", "node__name")
+    return faults.select_related("job", "node").only(
+        *own, "job__name", "job__ended_at", "job__run_started_at", "node__name"
+    )
 
 
 def _faults(request: HttpRequest, query: Query) -> Context:

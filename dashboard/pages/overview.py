@@ -55,11 +55,11 @@ def build(request: HttpRequest) -> Page:
         "troubles": Fragment("troubles", partial(_troubles, hours)),
         "runs": Fragment("runs", partial(_runs, hours, is_admin)),
         "sweeps": Fragment("overview_sweeps", partial(_sweeps, hours), topics=[Topic.SWEEP]),
-        "nodes": Fragment("overview_nodes", lambda: nodes.cards_of(occupancy.standings(), 0, MAX_NODES)),
+        "nodes": Fragment("overview_nodes", _nodes),
         "queue": Fragment("queue", _queue),
         "faults": Fragment("recent_faults", partial(_faults, hours)),
     }
-    return Page("overview", parts, {"hours": hours, "stretches": STRETCHES}, audience=is_admin)
+    return Page("overview", parts, {"hours": hours, "stretches": STRETCHES, "is_admin": is_admin}, audience=is_admin)
 
 
 def _figures(hours: int) -> Context:
@@ -126,6 +126,13 @@ def _sweeps(hours: int) -> Context:
         progress = sweep.progress
         rows.append((sweep, progress.count(*ENDED), progress.total, progress.count(TrialState.FAILED)))
     return {"rows": rows}
+
+
+def _nodes() -> Context:
+    """Those that were stopped come last, and would pile up."""
+    fleet = occupancy.standings()
+    in_use = sum(node.health is not Health.STOPPED for node in fleet)
+    return nodes.cards_of(fleet, 0, min(in_use or MAX_NODES, MAX_NODES))
 
 
 def _queue() -> Context:

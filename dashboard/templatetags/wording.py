@@ -8,7 +8,8 @@ from django.utils.html import format_html
 
 from closeranks import wording
 from controlplane.api.schemas import FaultOut, JobOut
-from controlplane.models import Job
+from controlplane.core.terms import Action
+from controlplane.models import Fault, Job
 
 MAX_TRACEBACK = 20_000
 
@@ -52,6 +53,15 @@ def run_time(job: Job) -> str:
     if job.ended_at is None:  # in whole seconds, or it would be news at every read
         return wording.duration_text(max(1, round(job.run_s)))
     return wording.duration_text(job.run_s)
+
+
+@register.filter
+def is_open(fault: Fault) -> bool:
+    """Whether a job may yet recover from a fault that it has not recovered from."""
+    job = fault.job
+    if job is None or job.ended_at or job.run_started_at is None:
+        return False
+    return fault.action not in (Action.NONE, Action.FAIL) and fault.detected_at >= job.run_started_at
 
 
 @register.filter

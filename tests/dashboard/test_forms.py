@@ -41,6 +41,13 @@ def test_a_built_in_is_submitted_once_with_its_file(shared_cluster, new_page, ch
     assert [it["id"] for it in shared_cluster.api.jobs(name="from the form")] == [id]
 
 
+def test_the_preview_seats_more_ranks_than_slots_where_the_job_would_get_them(new_cluster, new_page):
+    page = new_page(cluster := new_cluster().start(), "/submit")
+    ranks = cluster.api.nodes()[0]["slots"] + 1
+    page.get_by_label("Ranks", exact=True).fill(str(ranks))
+    expect(page.locator("#seats .muted").first).to_have_text(f"{ranks} ranks")
+
+
 def test_a_script_whose_answer_was_lost_is_not_submitted_twice(shared_cluster, new_page, check_usable, tolerated):
     tolerated += ["422", "ERR_FAILED"]
     page = new_page(shared_cluster, "/submit")

@@ -94,9 +94,29 @@ def test_the_buttons_kill_cancel_resume_and_run_again_for_those_who_may(cluster,
     cost = cluster.api.get(f"jobs/{id}/goodput")
     assert cost["rank_s"] == pytest.approx(2 * (cancelled - began + ended - resumed), abs=0.01)  # times are in ms
     assert cost["lost_rank_s"] > 0
-    page.get_by_role("button", name="Run again").click()
+    page.get_by_role("button", name="Run again").dblclick()
     expect(page.locator("h1")).to_contain_text(f"Job {id + 1}")
     expect(page.locator("#summary .state")).to_have_text("succeeded")
+    assert [job["id"] for job in cluster.api.jobs()] == [id + 1, id]
+
+
+def test_a_fault_says_that_the_job_is_recovering_until_it_has_ended(cluster, new_page, submit_gated, gate):
+    source = """
+        import os, time
+        import closeranks as cr
+
+        if os.environ["CLOSERANKS_ATTEMPT"] == "0":
+            cr.init()
+            print("\\x1b[1;31mred\\x1b[0m alert")
+        time.sleep(600)
+    """
+    id = submit_gated(cluster, "-n", 1, source=source)
+    page = new_page(cluster, f"/jobs/{id}")
+    expect(page.locator("#log .out > :last-child")).to_have_text("red alert")
+    cluster.cli("kill", id, 0)
+    expect(page.locator("#faults .facts")).to_contain_text("recovering")
+    cluster.cli("cancel", id)
+    expect(page.locator("#faults .facts")).to_contain_text("not recovered")
 
 
 def test_the_page_says_who_is_waiting_for_whom(cluster, new_page, submit_gated, gate):

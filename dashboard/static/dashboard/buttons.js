@@ -25,11 +25,14 @@ export function complain(why) {
 }
 
 export function enableButtons() {
-  document.addEventListener("click", async ({ target }) => {
+  // One press is one request. The second click of a double click may come after a quick answer to the first.
+  const unanswered = new Set();
+  document.addEventListener("click", async ({ target, detail: clicks }) => {
     const button = target.closest("[data-post]");
-    if (!button) return;
+    if (!button || clicks > 1 || unanswered.has(button)) return;
     const { post, body, confirm: question } = button.dataset;
     if (question && !confirm(question)) return;
+    unanswered.add(button);
     try {
       const detail = await call(post, { method: "POST", body });
       complain("");
@@ -37,6 +40,7 @@ export function enableButtons() {
     } catch (error) {
       complain(error.message);
     }
+    unanswered.delete(button);
   });
   // A filter applies as soon as it is picked with the mouse. The keyboard walks through the choices, and uses Enter.
   let byKeyboard = false;

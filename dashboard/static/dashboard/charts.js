@@ -27,7 +27,7 @@ function unitOf(curves, zoom) {
 
 function valueRange(plot, low, high) {
   if (low == null) return [0, 1];
-  const margin = Math.max(0.06 * (high - low), 1e-4 * Math.abs(high)) || 1;
+  const margin = Math.max(0.06 * (high - low), 3e-4 * Math.abs(high)) || 1; // or two labels would read the same
   return [low - margin, high + margin];
 }
 

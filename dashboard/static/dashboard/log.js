@@ -8,6 +8,7 @@ const KEPT = 2000;
 const LONGEST_LINE = 2000;
 const EARLIER_LINES = 300;
 const TYPING_MS = 150;
+const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g; // colours, and the cursor moves of progress bars
 
 function marked(text, search) {
   const at = search ? text.toLowerCase().indexOf(search.toLowerCase()) : -1;
@@ -57,7 +58,8 @@ export class Log {
   }
 
   rows(lines) {
-    return lines.map(([at, rank, attempt, stream, text]) => {
+    return lines.map(([at, rank, attempt, stream, printed]) => {
+      const text = printed.replace(TERMINAL_CODES, "");
       const source = element("span", "source", `${timeOfDay(new Date(1000 * at))} rank ${rank}`);
       source.title = `attempt ${attempt}, ${stream === "out" ? "stdout" : "stderr"}`;
       const shown = text.length > LONGEST_LINE ? `${text.slice(0, LONGEST_LINE)}…` : text;

@@ -4,13 +4,17 @@ import { call, complain } from "./buttons.js";
 import { start } from "./page.js";
 
 const LOOK_MS = 1000;
+const notice = document.getElementById("demonstrating");
+const { url } = notice.dataset;
 
-async function follow(url) {
+// Why a demo failed is news only to a page that saw it run.
+async function follow(wasRunning) {
   const { running, problem } = await call(url).catch((error) => ({ running: false, problem: error.message }));
-  document.getElementById("demonstrating").hidden = !running;
-  if (running) setTimeout(follow, LOOK_MS, url);
-  else complain(problem);
+  notice.hidden = !running;
+  if (running) setTimeout(follow, LOOK_MS, true);
+  else if (wasRunning) complain(problem);
 }
 
 start();
-document.addEventListener("answered", ({ target }) => target.id === "demo" && follow(target.dataset.post));
+if (url) follow(false);
+document.addEventListener("answered", ({ target }) => target.id === "demo" && follow(true));

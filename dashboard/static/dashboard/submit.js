@@ -39,7 +39,7 @@ async function showPlacement(policy) {
   root.parentElement.hidden = false;
   root.setAttribute("aria-busy", "true");
   const shown = await send("plan", policy).then(seatsOf, ({ message, fields }) => {
-    const hope = fields?.ranks ? " It can be submitted all the same, and its page will say what it waits for, if anything." : "";
+    const hope = fields?.ranks ? " It can be submitted all the same, and will wait." : "";
     return element("p", "callout", `${message}.${hope}`);
   });
   if (turn !== planned) return;
