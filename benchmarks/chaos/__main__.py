@@ -1,0 +1,67 @@
+"""Runs jobs and sweeps on three nodes while it breaks things at random, and then has the history checked."""
+
+import argparse
+import contextlib
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import namespaces
+
+from benchmarks.chaos import check, faults, inspection
+from benchmarks.chaos.history import History
+from benchmarks.chaos.lab import running_lab
+from benchmarks.chaos.work import KINDS, Work
+from benchmarks.stage import scratch
+
+FINISH_S = 90  # for what is still running when the faults end. A program without the library may wait 60 s for a node
+TIDY_S = 15
+
+
+def run(history, seconds, seed, postgresql, kinds):
+    with scratch() as folder, running_lab(folder, postgresql) as lab, contextlib.chdir(lab.code):
+        work, stop = Work(lab, history, kinds), threading.Event()
+        try:
+            work.run_clean()
+            history.add("began", seed=seed, seconds=seconds, database="PostgreSQL" if postgresql else "SQLite")
+            with ThreadPoolExecutor() as pool:
+                tasks = [pool.submit(work.keep_busy, stop), pool.submit(inspection.watch_memory, lab, history, stop)]
+                try:
+                    faults.inflict(lab, history, faults.plan(seed, seconds, postgresql))
+                finally:
+                    stop.set()
+                for task in tasks:
+                    task.result()
+            work.finish(FINISH_S)
+            deadline = time.monotonic() + TIDY_S
+            while any((left := inspection.leftovers(lab)).values()) and time.monotonic() < deadline:
+                time.sleep(0.5)
+            history.add("left", found=left)
+        finally:
+            history.add("printed", text=lab.printed())
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30, help="of faults (default: 30)")
+    parser.add_argument("--seed", type=int, default=0, help="of the faults' kinds, targets and times")
+    parser.add_argument("--postgresql", action="store_true", help="use a server of the run's own in place of SQLite")
+    parser.add_argument("--jobs", nargs="+", choices=KINDS, default=list(KINDS), help="default: all")
+    parser.add_argument("--history", type=Path, help="where to keep it (default: a new temporary file)")
+    options = parser.parse_args()
+    if obstacle := namespaces.obstacle() or (not shutil.which("ss") and "test hosts need ss"):
+        sys.exit(f"Error: {obstacle}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the hosts are taken down then too
+    path = (options.history or Path(tempfile.mkdtemp(prefix="closeranks-chaos-"), "history.jsonl")).absolute()
+    print(f"The history goes to {path}", flush=True)
+    with path.open("w", buffering=1) as file:
+        run(History(file), 60 * options.minutes, options.seed, options.postgresql, options.jobs)
+    sys.exit(check.report(path))
+
+
+main()
