@@ -10,11 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from harness import is_gone, latest, wait_for
+from harness import is_gone, wait_for
 from namespaces import send_signal
 
 from benchmarks.chaos.lab import HOSTS
-from closeranks.client import Refused, Unreachable
 
 MEAN_GAP_S = 1.5
 LASTING_S = (0.3, 1, 2, 4, 7)  # on both sides of the lease's 3 s and of a node's 5 s
@@ -30,20 +29,10 @@ class Fault:
     lasting_s: float
 
 
-def _a_rank(lab, place):
-    """Of a job or a trial. It is taken from the host's own processes, since an id in an answer may be stale."""
-    with contextlib.suppress(Unreachable, Refused):
-        sweeps = [None, *(it["id"] for it in lab.api.get("sweeps", limit=1))]
-        jobs = [job for sweep in sweeps for job in lab.api.jobs(state="running", sweep=sweep)]
-        pids = {it["pid"] for job in jobs for it in latest(lab.api.job(job)) if it["node"] == place}
-        ranks = [process for process in lab.processes(place) if process.pid in pids]
-        return random.sample(ranks, min(1, len(ranks)))
-    return []
-
-
 def _victims(lab, place, target):
     if target == "rank":
-        return _a_rank(lab, place)
+        ranks = lab.ranks(place)
+        return random.sample(ranks, min(1, len(ranks)))
     return lab.processes(place) if target in ("control plane", "postgresql") else lab.parts(place, target)
 
 

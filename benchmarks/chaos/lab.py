@@ -101,6 +101,16 @@ class Lab:
     def parts(self, place, role):
         return [process for process in self.processes(place) if role_of(process) == role]
 
+    def ranks(self, place):
+        """A rank has its template's command line, but is the supervisor's child that works in a job's folder."""
+        found = []
+        for supervisor in self.parts(place, "supervisor"):
+            with contextlib.suppress(psutil.Error):
+                for child in supervisor.children():
+                    with contextlib.suppress(psutil.Error):
+                        found += [child] * Path(child.cwd()).is_relative_to(self.hosts[place].disk)
+        return found
+
     @property
     def redis_port(self):
         return int((self.cluster.home / "redis.port").read_text())
