@@ -15,7 +15,7 @@ from typing import Any
 from closeranks.messages import rank as notes
 from closeranks.messages.ending import Ending
 from closeranks.messages.node import AttemptOrder, AttemptReport, Demand, Phase
-from workers.endings import from_exit_code
+from workers.endings import from_exit_code, from_failed_start
 from workers.facilities import Facilities
 from workers.output import Output
 from workers.series import Series
@@ -80,7 +80,7 @@ class Attempt:
         except asyncio.CancelledError:
             self.end_as(Ending.STOPPED)
         except Exception as error:
-            self.end_as(Ending.CANNOT_START, f"cannot start on {self._node.name}: {error}")
+            self.end_as(from_failed_start(error), f"cannot start on {self._node.name}: {error}")
         finally:
             self._clean_up()
 
@@ -91,6 +91,7 @@ class Attempt:
         if self._stack_fd >= 0:
             os.close(self._stack_fd)
         self.hang_up()
+        self._progress = memoryview(bytearray(self._progress)).cast("q")  # lets go of the shared page
         report = self.report
         self._series.end(report.joined_at is not None, report.ending is Ending.CLEAN)
         report.phase = Phase.ENDED

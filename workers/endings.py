@@ -1,5 +1,6 @@
 """Why a process is gone, when it did not say."""
 
+import errno
 import re
 import signal
 from pathlib import Path
@@ -35,3 +36,9 @@ def from_exit_code(code: int, oom_kills: OomKills) -> tuple[Ending, str]:
         return Ending.OUT_OF_MEMORY, "killed by the kernel, which had run out of memory"
     name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
     return Ending.SIGNAL, f"killed by {name}"
+
+
+def from_failed_start(error: Exception) -> Ending:
+    """A full disk is one node's trouble, so the job may yet start on another."""
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return Ending.DISK if is_full else Ending.CANNOT_START

@@ -18,6 +18,7 @@ from workers import starting
 from workers.attempt import Attempt
 from workers.cache import Damaged
 from workers.courier import Sender
+from workers.endings import from_failed_start
 from workers.facilities import Facilities
 from workers.meetings import MeetingPlace
 from workers.series import Series
@@ -200,7 +201,7 @@ class Job:
                 if shard.rank in (None, attempt.order.rank):
                     paths[shard.rank] = str(await self._workspace.fetch(shard.sha256, f"shards/{shard.id}"))
         except (Error, OSError) as error:
-            ending = Ending.DAMAGED_CHECKPOINT if isinstance(error, Damaged) else Ending.CANNOT_START
+            ending = Ending.DAMAGED_CHECKPOINT if isinstance(error, Damaged) else from_failed_start(error)
             attempt.end_as(ending, f"cannot load the checkpoint of version {checkpoint.version}: {error}")
             self._node.changed()
         else:

@@ -17,13 +17,13 @@ import msgspec
 
 from closeranks.errors import Error
 from closeranks.messages import rank as notes
-from closeranks.messages.ending import Ending
 from closeranks.messages.job import Place
 from closeranks.messages.node import HEARTBEAT_S, Assignment, AttemptReport, JobReport, NodeReport, Order, Phase
 from closeranks.places import sees
 from workers.attempt import Attempt
 from workers.cache import Cache
 from workers.courier import Courier
+from workers.endings import from_failed_start
 from workers.facilities import Facilities
 from workers.health import Health
 from workers.job import Job
@@ -193,7 +193,7 @@ class Supervisor:
         except OSError as error:
             cause = f"cannot make the job's folder on {self.node.name}: {error.strerror}"
             ids = [*assignment.stopping, *(order.id for order in assignment.attempts)]
-            attempts = [AttemptReport(id, Phase.ENDED, ending=Ending.CANNOT_START, cause=cause) for id in ids]
+            attempts = [AttemptReport(id, Phase.ENDED, ending=from_failed_start(error), cause=cause) for id in ids]
             report = JobReport(id, assignment.revision, attempts, [], [], assignment.closing)
             self._brief_reports[id] = report, time.monotonic() + CLOSED_SHOWN_S
         else:

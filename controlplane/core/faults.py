@@ -6,7 +6,8 @@ from closeranks.messages.ending import Ending
 from closeranks.wording import counted, name_ranks
 from controlplane.core.terms import Action, FaultKind, FaultView, Grounds, JobView, RankView
 
-SPEND_RETRIES = (FaultKind.EXIT_CODE, FaultKind.SIGNAL, FaultKind.EXCEPTION, FaultKind.OUT_OF_MEMORY, FaultKind.HANG)
+_OF_THE_PROCESS = (FaultKind.EXIT_CODE, FaultKind.SIGNAL, FaultKind.EXCEPTION, FaultKind.OUT_OF_MEMORY, FaultKind.HANG)
+SPEND_RETRIES = (*_OF_THE_PROCESS, FaultKind.DISK)  # a job may be too large for every disk
 PROGRESS_S = 600  # of running, for a program without the library
 DEATHS_BEFORE_MOVING = 2
 
@@ -93,11 +94,11 @@ def is_progress(uses_library: bool, new_versions: int, ran_s: float) -> bool:
 def keeps_dying(job: JobView, rank: RankView) -> bool:
     """Whether to try this rank on another node."""
     deaths = [strike for strike in job.strikes if rank.number in strike.ranks and strike.node == rank.seat.node]
-    return len(deaths) >= DEATHS_BEFORE_MOVING
+    return len(deaths) >= DEATHS_BEFORE_MOVING or any(strike.kind is FaultKind.DISK for strike in deaths)
 
 
 def headline(fault: FaultView) -> str:
-    kind = "" if fault.kind in SPEND_RETRIES or fault.kind in _FINAL else f" ({fault.kind.replace('_', ' ')})"
+    kind = "" if fault.kind in _OF_THE_PROCESS or fault.kind in _FINAL else f" ({fault.kind.replace('_', ' ')})"
     who = (
         " on ".join(filter(None, (name_ranks(fault.ranks).capitalize() if fault.ranks else None, fault.node)))
         or "The job"

@@ -76,6 +76,7 @@ class Migration(migrations.Migration):
                             ("drill", "drill"),
                             ("node_lost", "node lost"),
                             ("evicted", "evicted"),
+                            ("disk", "disk"),
                         ],
                         max_length=20,
                     ),
@@ -872,6 +873,7 @@ class Migration(migrations.Migration):
                             "drill",
                             "node_lost",
                             "evicted",
+                            "disk",
                             "",
                         ],
                     )

@@ -22,10 +22,12 @@ def test_a_rank_that_has_no_room_to_start_goes_to_another_node_or_else_says_why(
         script = write_script(tmp_path, "")
         job = cluster.start().run("-n", 2, "--map-by", "node", script, cwd=tmp_path)
         assert kinds(job) == [("disk", "restart")]
-        assert [attempt["node"] for attempt in latest(job)] == ["local2"] * 2
+        full = job["faults"][0]["node"]
+        assert full not in [attempt["node"] for attempt in latest(job)]
 
         job = cluster.run("-n", 4, script, cwd=tmp_path, state="failed")
-        assert "local1: No space left on device" in job["reason"]
+        assert full in job["reason"] and "No space left on device" in job["reason"]
+        assert [path.name for path in small.iterdir()] == ["ballast"]
     finally:
         cluster.stop()
         subprocess.run(["umount", "--lazy", small], check=True)
