@@ -64,9 +64,11 @@ class Workspace:
         if node.spares.lend(EMPTY_JOB, folder) is None:
             (folder / "ranks").mkdir(parents=True, exist_ok=True)
         marker = folder / "segment"
-        if not marker.exists():
-            marker.write_text(secrets.token_hex(8))
-        self.segment = marker.read_text()
+        self.segment = marker.read_text() if marker.exists() else ""
+        if not self.segment:
+            self.segment = secrets.token_hex(8)
+            with contextlib.suppress(OSError):  # a job must be able to close on a full disk too
+                marker.write_text(self.segment)
 
     def _mirror(self, path: str) -> Path:
         return self._root / path.lstrip("/")
@@ -101,6 +103,10 @@ class Workspace:
                 notify(notice)
             if resumed and not self.in_place:
                 await persist(lambda: self._download(self.directory, None))
+            # Last, and whole or not at all: an attempt that finds it takes the folder to be ready.
+            draft = self._placed.with_suffix(".part")
+            draft.write_bytes(msgspec.msgpack.encode(self._copies.contents))
+            draft.rename(self._placed)
 
     def _wants_as_submitted(self, path: Path) -> bool:
         """An edit to a file of settings must not reach a sweep's later trials. A large input is copied where it is."""
@@ -138,7 +144,6 @@ class Workspace:
             folders = {path for path, stamp in copies.contents.stamps.items() if stamp == FOLDER}
             inputs = neighbours.links(Path(program.code_root), self.directory, folders) | inputs
         copies.match(inputs)
-        self._placed.write_bytes(msgspec.msgpack.encode(copies.contents))
         return notices
 
     def _read_by_trial(self, inputs: list[str]) -> list[str]:
