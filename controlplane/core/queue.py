@@ -8,7 +8,7 @@ from functools import cached_property
 
 from closeranks.messages.node import Demand
 from closeranks.wording import counted, name_ranks
-from controlplane.core import evictions, gangs, preemption, shapes
+from controlplane.core import evictions, gangs, preemption, shapes, standoffs
 from controlplane.core.placement import NoRoom, PlacementError
 from controlplane.core.room import Room
 from controlplane.core.seating import Seating
@@ -30,6 +30,9 @@ def schedule(jobs: Sequence[JobView], nodes: Mapping[str, NodeView], now: float)
     running.sort(key=lambda job: -job.policy.priority)
     for job in running:
         plan[job.id] += _reseat(job, room, now)
+    unmoved = [job for job in jobs if all(isinstance(step, Explain) for step in plan.get(job.id, ()))]
+    for id, blame in standoffs.settle(unmoved, room, now).items():
+        plan[id] = [blame]
     for job in running:
         plan[job.id] += evictions.evacuate(job, room, now)
     _Admission(jobs, room, plan, now).run()
