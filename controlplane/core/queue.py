@@ -112,7 +112,7 @@ class _Admission:
         A user's trials come after their other jobs, or each of those would wait for all that a sweep has queued.
         """
         lines: dict[tuple[tuple[bool, int, bool], int], list[JobView]] = defaultdict(list)
-        for job in sorted(reversed(self._jobs), key=lambda job: not job.trial):
+        for job in sorted(self._jobs, key=lambda job: job.trial)[::-1]:
             if job.state in (JobState.QUEUED, JobState.RESTARTING) and not job.seats:
                 standing = job.state is JobState.QUEUED, -job.policy.priority, job.overtaken < OVERTAKES
                 lines[standing, job.owner].append(job)
