@@ -36,6 +36,7 @@ class Job:
         self.assignment, self._node = assignment, node
         self.attempts: dict[int, Attempt] = {}
         self.closed = False
+        self.sequel: Assignment | None = None  # of a job that was resumed while it closed here
         self._notices: list[str] = []
         self._disk_troubles: list[str] = []
         self._workspace = space = Workspace(folder, assignment.job, assignment.program, node)
@@ -66,6 +67,10 @@ class Job:
         )
 
     def follow(self, assignment: Assignment) -> None:
+        # Closing cannot be called off, and takes the job's folder with it.
+        self.sequel = assignment if self.assignment.closing and not assignment.closing else None
+        if self.sequel:
+            return
         self.assignment, node = assignment, self._node
         self._meeting_place.follow(assignment)
         wanted = {order.id: order for order in assignment.attempts}

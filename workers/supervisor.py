@@ -131,8 +131,8 @@ class Supervisor:
         for id, job in list(self._jobs.items()):
             if job.closed:
                 self._brief_reports[id] = self._jobs.pop(id).report(), now + CLOSED_SHOWN_S
-                if not job.assignment.closing:  # it was resumed while it closed
-                    self._follow(job.assignment)
+                if job.sequel:
+                    self._follow(job.sequel)
         self._brief_reports = {id: brief for id, brief in self._brief_reports.items() if brief[1] > now}
         jobs = [job.report() for job in self._jobs.values()] + [report for report, _ in self._brief_reports.values()]
         report = NodeReport(
@@ -175,7 +175,7 @@ class Supervisor:
                 del self._brief_reports[id]
         for assignment in order.assignments:
             id, job = assignment.job, self._jobs.get(assignment.job)
-            known = job.assignment.revision if job else self._revisions.get(id, -1)
+            known = (job.sequel or job.assignment).revision if job else self._revisions.get(id, -1)
             if assignment.revision > known or (assignment.closing and assignment.revision == known and not job):
                 self._revisions[id] = assignment.revision
                 self._revisions.move_to_end(id)
