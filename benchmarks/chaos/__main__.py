@@ -21,6 +21,7 @@ from benchmarks.stage import scratch
 
 FINISH_S = 90  # for what is still running when the faults end. A program without the library may wait 60 s for a node
 TIDY_S = 15
+LOSS_FROM_S = 60  # a shorter run does not end with the loss of a node, which can cost it a minute
 
 
 def run(history, seconds, seed, postgresql, kinds):
@@ -37,7 +38,11 @@ def run(history, seconds, seed, postgresql, kinds):
                     stop.set()
                 for task in tasks:
                     task.result()
+            if seconds >= LOSS_FROM_S:  # faults that always heal would hide a job that only waits for that
+                with faults.lasting_loss(lab, history, seed):
+                    work.finish(FINISH_S, but=("plain", "sweep"))
             work.finish(FINISH_S)
+            work.list_jobs()
             deadline = time.monotonic() + TIDY_S
             while any((left := inspection.leftovers(lab)).values()) and time.monotonic() < deadline:
                 time.sleep(0.5)

@@ -165,3 +165,11 @@ def inflict(lab, history, faults):
             list(pool.map(in_turn, places))
         finally:
             stop.set()
+
+
+@contextlib.contextmanager
+def lasting_loss(lab, history, seed):
+    place, since = HOSTS[seed % len(HOSTS)], time.time()
+    with _kill_host(lab, place):
+        yield
+    history.add("fault", action="lose", target="host", place=place, since=since, hit=True)

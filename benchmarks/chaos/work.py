@@ -58,13 +58,16 @@ class Work:
                 return
             self._collect()
 
-    def finish(self, within_s):
+    def finish(self, within_s, but=()):
+        """What has not ended by then is recorded as it is."""
         deadline = time.monotonic() + within_s
-        while self._open and time.monotonic() < deadline:
+        while self._open.keys() - but and time.monotonic() < deadline:
             time.sleep(LOOK_EVERY_S)
             self._collect()
-        for kind, id in self._open.items():
-            persist(partial(self._record, kind, id))
+        for kind in self._open.keys() - but:
+            persist(partial(self._record, kind, self._open.pop(kind)))
+
+    def list_jobs(self):
         self._history.add("listed", jobs=persist(lambda: [[it["id"], it["state"]] for it in self._api.jobs()]))
 
     def _fill(self):
