@@ -16,7 +16,7 @@ import namespaces
 from benchmarks.chaos import check, faults, inspection
 from benchmarks.chaos.history import History
 from benchmarks.chaos.lab import running_lab
-from benchmarks.chaos.work import KINDS, Work
+from benchmarks.chaos.work import KINDS, WAIT_FOR_NODES, Work
 from benchmarks.stage import scratch
 
 FINISH_S = 90  # for what is still running when the faults end. A program without the library may wait 60 s for a node
@@ -39,8 +39,9 @@ def run(history, seconds, seed, postgresql, kinds):
                 for task in tasks:
                     task.result()
             if seconds >= LOSS_FROM_S:  # faults that always heal would hide a job that only waits for that
+                work.await_joins(FINISH_S)
                 with faults.lasting_loss(lab, history, seed):
-                    work.finish(FINISH_S, but=("plain", "sweep"))
+                    work.finish(FINISH_S, but=WAIT_FOR_NODES)
             work.finish(FINISH_S)
             work.list_jobs()
             deadline = time.monotonic() + TIDY_S

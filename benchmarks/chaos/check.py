@@ -41,8 +41,8 @@ def the_run_is_whole(entries):
         if not entries[type]:
             yield f"the history has no entry of the type {type}"
     for clean in entries["clean"]:
-        for run in [it["ran"] for it in clean["trials"]] if clean["kind"] == "sweep" else [clean]:
-            if not run or run["state"] != "succeeded" or not run["outputs"]:
+        for run in clean.get("trials", [clean]):
+            if run["state"] != "succeeded" or not run.get("ran", run)["outputs"]:
                 yield f"the clean run of {clean['kind']} has no result: {run}"
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import ENDED
+from harness import ENDED, latest
 
 from benchmarks.chaos.lab import persist
 
@@ -18,6 +18,7 @@ KINDS = {
     "mf": (("mf", "ratings.csv", "--factors", 16, "--epochs", 30), {"ranks": 3}),
     "plain": (("plain.py",), {"ranks": 2}),
 }
+WAIT_FOR_NODES = ("plain", "sweep")
 RETRIES = 50  # so that no run of bad luck uses them up
 TRIALS = 24
 SWEEP = f"""\
@@ -66,6 +67,17 @@ class Work:
             self._collect()
         for kind in self._open.keys() - but:
             persist(partial(self._record, kind, self._open.pop(kind)))
+
+    def await_joins(self, within_s):
+        """Until its first `init`, a job counts as one without the library, which waits for its nodes."""
+        ids = [id for kind, id in self._open.items() if kind not in WAIT_FOR_NODES]
+        deadline = time.monotonic() + within_s
+        while ids and time.monotonic() < deadline:
+            job = persist(partial(self._api.job, ids[-1]))
+            if job["state"] in ENDED or any(it["phase"] == "level" for it in latest(job)):
+                ids.pop()
+            else:
+                time.sleep(LOOK_EVERY_S / 5)
 
     def list_jobs(self):
         self._history.add("listed", jobs=persist(lambda: [[it["id"], it["state"]] for it in self._api.jobs()]))
