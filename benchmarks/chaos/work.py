@@ -74,7 +74,7 @@ class Work:
         deadline = time.monotonic() + within_s
         while ids and time.monotonic() < deadline:
             job = persist(partial(self._api.job, ids[-1]))
-            if job["state"] in ENDED or any(it["phase"] == "level" for it in latest(job)):
+            if job["state"] in ENDED or any(it["level_at"] for it in latest(job)):
                 ids.pop()
             else:
                 time.sleep(LOOK_EVERY_S / 5)
