@@ -95,8 +95,10 @@ def parallel(trials: Trials, ranked: Rows, metric: str) -> dict[str, Any]:
     if not (len(rows) and axes):
         return {"varies": bool(axes)}
     count = len(finite)
-    places = np.append(np.linspace(0, FOOT, count), np.full(len(rows) - count, 100.0))
-    quartiles = sorted({round(quarter * (count - 1) / 4) for quarter in range(5)}) if count else []
+    _, firsts, alike = np.unique(values[finite], return_index=True, return_inverse=True)
+    ranks = firsts[alike]  # equal results share one
+    places = np.append(FOOT * ranks / ranks.max(initial=1), np.full(len(rows) - count, 100.0))
+    quartiles = sorted({ranks[round(quarter * (count - 1) / 4)] for quarter in range(5)}) if count else []
     ticks = [(places[it], number_text(values[finite[it]], 3)) for it in quartiles]
     axes.append((metric, places, ticks + [(100.0, "NaN or ∞")] * (count < len(rows))))
     lefts = np.linspace(0, 100, len(axes))

@@ -10,7 +10,6 @@ from django.contrib.auth.models import User
 from django.db.models import Q
 from django.http import HttpRequest
 
-from controlplane.core.sweeps.progress import ENDED, TrialState
 from controlplane.core.terms import ENDED_STATES, JobState
 from controlplane.models import Fault, Job, Sweep
 from controlplane.services import listing, occupancy, overview, roles
@@ -20,6 +19,7 @@ from dashboard import timeline
 from dashboard.pages import faults, nodes
 from dashboard.pages.parts import Context, Fragment, Page
 from dashboard.pages.queries import query_of
+from dashboard.pages.sweeps import meter_of
 
 STRETCHES = {1: "hour", 24: "24 hours", 168: "7 days"}
 MAX_TROUBLES = 3  # of each sort
@@ -124,7 +124,7 @@ def _sweeps(hours: int) -> Context:
     rows = []
     for sweep in recent.order_by("-active", "-id")[:MAX_SWEEPS]:
         progress = sweep.progress
-        rows.append((sweep, progress.count(*ENDED), progress.total, progress.count(TrialState.FAILED)))
+        rows.append((sweep, meter_of(progress, progress.total)))
     return {"rows": rows}
 
 

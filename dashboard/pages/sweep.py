@@ -79,7 +79,7 @@ def _summary(id: int, may_control: bool) -> Context:
         "ended": now.count(*ENDED),
         "counts": {state.value: now.count(state) for state in TrialState},
         "left_s": left_s and math.ceil(left_s),
-        "took_s": sweep.ended_at and (sweep.ended_at - sweep.created_at).total_seconds(),
+        "took_s": sweep.ended_at and (sweep.ended_at - sweep.resumed_at).total_seconds(),
         "waiting_for": results.waiting_for(sweep) if sweep.active else "",
         "may_control": may_control,
         "may_pause": controls and sweep.state == SweepState.RUNNING,

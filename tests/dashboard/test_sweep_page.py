@@ -62,6 +62,10 @@ def test_a_sweep_is_followed_sorted_retried_and_exported(shared_cluster, sweep, 
     expect(page.locator("#best .number").first).to_have_text("2.5 ± 0.5")
     expect(page.locator("#parallel")).to_contain_text("each of the 24 trials")
     expect(page.locator("#parallel .parallel .diverged")).to_have_attribute("d", re.compile(" 400M"))
+    best_lines = page.locator("#parallel .parallel .top").get_attribute(
+        "d"
+    )  # the best two have one result, and so end together
+    assert len(set(re.findall(r"L100.00 (\d+)", best_lines))) == 1
     expect(column(page, 4).first).to_have_text("2")
     expect(page.locator("#curves .legend li")).to_have_count(8)
     check_usable(page)
