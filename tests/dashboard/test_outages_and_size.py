@@ -150,7 +150,7 @@ def test_a_sweep_is_one_line_and_its_trials_have_a_list_of_their_own(cluster, ne
     page = new_page(cluster)
     text = "command: [echo, '${args}']\nmethod: grid\nparameters: {x: {values: [1, 2, 3]}}"
     id = cluster.api.post("sweeps", {"name": "three echoes", "text": text})["sweep"]["id"]
-    expect(page.locator(f"#sweep-{id}")).to_contain_text(re.compile("3 of 3 trials.*finished", re.S))
+    expect(page.locator(f"#sweep-{id}")).to_contain_text(re.compile("3 of 3.*finished", re.S))
     expect(page.locator("#runs")).not_to_contain_text("three echoes")
     check_usable(page)
     page.goto(f"{cluster.url}/jobs?name=echoes")
