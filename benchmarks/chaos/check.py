@@ -10,7 +10,7 @@ from benchmarks.chaos import history
 
 ENDED = ("succeeded", "failed", "cancelled")
 NO_SPACE = "No space left on device"
-MISSING = re.compile("files of ranks? .* are missing")
+MISSING = re.compile("files .* are missing")
 WARM_UP_SAMPLES, FEWEST_SAMPLES = 10, 8
 GROWTH_SHARE, GROWTH_BYTES = 0.1, 8 << 20
 

@@ -47,6 +47,12 @@ def test_a_rank_that_keeps_dying_is_tried_elsewhere_if_there_is_an_elsewhere():
     assert where([start(restarting(running(1, "a", strikes=TWICE)), node("a"), node("b"))]) == "b"
 
 
+def test_a_rank_that_found_a_full_disk_is_tried_elsewhere_at_once():
+    once, full = TWICE[:1], (replace(TWICE[0], kind=FaultKind.DISK),)
+    assert start(replace(MOVING, strikes=once), node("a", 9), node("b")).seat.node == "a"
+    assert start(replace(MOVING, strikes=full), node("a", 9), node("b")).seat.node == "b"
+
+
 def test_a_restarting_gang_stays_put_or_else_prefers_like_hardware():
     job = restarting(running(1, "ab"))
     assert where([start(job, node("c"), node("a"), node("b"))]) == "ab"
