@@ -97,7 +97,7 @@ def test_the_buttons_kill_cancel_resume_and_run_again_for_those_who_may(cluster,
     page.get_by_role("button", name="Run again").dblclick()
     expect(page.locator("h1")).to_contain_text(f"Job {id + 1}")
     expect(page.locator("#summary .state")).to_have_text("succeeded")
-    assert [job["id"] for job in cluster.api.jobs()] == [id + 1, id]
+    assert [job["id"] for job in cluster.api.jobs(limit=2)] == [id + 1, id]
 
 
 def test_a_fault_says_that_the_job_is_recovering_until_it_has_ended(cluster, new_page, submit_gated, gate):
