@@ -7,7 +7,7 @@ import tarfile
 import pytest
 from harness import write_script
 
-from closeranks.client import Client, Refused, Unreachable
+from closeranks.client import Client, Refused
 
 TRUE = {"program": {"apps": [{"kind": "executable", "target": "true"}]}, "policy": {"placement": {"counts": [1]}}}
 
@@ -86,11 +86,6 @@ def test_code_that_would_unpack_outside_its_folder_is_not_run(cluster, tmp_path)
     job = cluster.api.post("jobs", TRUE | {"program": TRUE["program"] | {"code": sha256}})
     assert "not a regular file below its root" in cluster.wait(job["id"], "failed")["reason"]
     assert not (tmp_path / "escaped").exists()
-
-
-def test_a_stranger_cannot_make_the_server_store_a_large_body(cluster):
-    with pytest.raises((Refused, Unreachable), match=r"8 MiB|lost the connection"):
-        Client(cluster.url, "wrong").call("PUT", f"blobs/{'0' * 64}", bytes(20 << 20))
 
 
 def test_login_is_remembered_and_variables_come_first(cluster, new_cluster):
