@@ -34,8 +34,10 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 async def _relay() -> None:
-    layer = get_channel_layer()
-    while True:
+    # A cancellation that comes while Redis's client connects is swallowed there, and would keep the process alive.
+    layer, task = get_channel_layer(), asyncio.current_task()
+    assert task is not None
+    while not task.cancelling():
         try:
             channel = await layer.new_channel()
             await layer.group_add(live.GROUP, channel)
@@ -44,7 +46,7 @@ async def _relay() -> None:
             await layer.flush()
             await asyncio.sleep(RETRY_S)
     changes: Changes = None
-    while True:  # from here on, the layer reconnects by itself
+    while not task.cancelling():  # from here on, the layer reconnects by itself
         for listener in _listeners:
             listener(changes)
         changes = {topic: set(jobs) for topic, jobs in (await layer.receive(channel))["jobs"].items()}

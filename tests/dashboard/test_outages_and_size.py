@@ -187,3 +187,22 @@ def test_many_viewers_of_a_page_share_its_reads(cluster, in_django):
         asyncio.run(main())
     """
     assert in_django(cluster, source).split() == ["2", "3"]
+
+
+def test_the_relay_ends_at_whatever_moment_of_its_connecting_it_is_cancelled(cluster, in_django):
+    source = """
+        import asyncio
+        from dashboard import relay
+
+        async def main(turns):
+            with relay.listening(lambda changes: None):
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+            (task,) = asyncio.all_tasks() & {relay._task}
+            task.cancel()
+            assert (await asyncio.wait([task], timeout=10))[0], turns
+
+        for turns in range(40):
+            asyncio.run(main(turns))
+    """
+    in_django(cluster, source)
