@@ -43,8 +43,8 @@ def timed(count):
     return took.item()
 
 
-timed(8)  # until the memory of the record and of the copies has been touched
-step_s = timed(max(9, int(seconds / timed(4))))
+timed(24)  # until the memory of the record and of the copies has been touched
+step_s = timed(max(16, int(seconds / timed(4))))
 if dist.get_rank() == 0:
     print("step", step_s)
 dist.destroy_process_group()
