@@ -105,14 +105,14 @@ def to_the_same_rmse(score, cluster, folder, sets):
 
 def whole_command(score, cluster, folder, sets):
     for name, files in (sets | {"2 million": plant(folder, "medium", *MEDIUM)}).items():
-        for peer, cores, _ in PEERS[1:]:
+        for peer, cores, target in PEERS[1:]:
             job = functools.partial(ours, cluster, files, cores, output=("--output", folder / "out"))
             our_s, (_, our_rmse) = median(functools.partial(timed, job))
             assert round(json.loads((folder / "out/result.json").read_text())["test_rmse"] - our_rmse, 4) == 0
             peer_s, [(_, rmse)] = theirs(peer, files, folder, cores, 20)
             figure = f"{peer_s / our_s:.1f}x: {our_s:.2f} s to {our_rmse:.3f}, {peer_s:.2f} s to {rmse:.3f}"
-            met = peer_s / our_s >= 2 and our_rmse <= rmse
-            score.show(f"{name}, {counted(cores, 'core')}, file to result: {peer}", figure, "2x", met)
+            met = peer_s / our_s >= target and our_rmse <= rmse
+            score.show(f"{name}, {counted(cores, 'core')}, file to result: {peer}", figure, f"{target}x", met)
 
 
 def peak_memory(cluster, files):
