@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from controlplane.core.sweeps.spec import Spec
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# What a spreadsheet would run as a formula, or turn into a number, a date or a time
+_NOT_LEFT_AS_TEXT = re.compile(r" *([=+\-@\t\r]|\.?\d[\d.,:/-]*([eE][+-]?\d+|%)? *\Z)")
 
 
 class Row(NamedTuple):
@@ -58,9 +60,9 @@ def _parameter(tree: Any, path: tuple[str, ...]) -> Any:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet takes what follows an apostrophe as text, and so runs no formula in it."""
+    """A spreadsheet takes what follows an apostrophe as text."""
     if isinstance(value, str):
-        return "'" + value if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+        return "'" + value if _NOT_LEFT_AS_TEXT.match(value) else value
     return value if type(value) in (int, float) else json.dumps(value, ensure_ascii=False)
 
 
