@@ -165,7 +165,7 @@ class TrialsQuery(Paging):
     state: TrialState | None = None
 
 
-def _sweep(id: int) -> Sweep:
+def find_sweep(id: int) -> Sweep:
     return find(Sweep.objects.select_related("owner"), f"sweep {id}", id=id)
 
 
@@ -191,46 +191,46 @@ def outline_sweep(request: UserRequest, file: TextIn) -> dict[str, object]:
 
 @router.get("/sweeps/{id}", response=SweepDetail)
 def show_sweep(request: UserRequest, id: Id) -> Sweep:
-    return _sweep(id)
+    return find_sweep(id)
 
 
 @router.post("/sweeps/{id}/pause", response={202: None})
 def pause_sweep(request: UserRequest, id: Id) -> Status[None]:
     """Start no more trials. Those that are running go on to their end."""
-    control.pause(request.auth, _sweep(id))
+    control.pause(request.auth, find_sweep(id))
     return Status(202, None)
 
 
 @router.post("/sweeps/{id}/resume", response={202: None})
 def resume_sweep(request: UserRequest, id: Id) -> Status[None]:
-    control.resume(request.auth, _sweep(id))
+    control.resume(request.auth, find_sweep(id))
     return Status(202, None)
 
 
 @router.post("/sweeps/{id}/cancel", response={202: None})
 def cancel_sweep(request: UserRequest, id: Id) -> Status[None]:
-    control.cancel(request.auth, _sweep(id))
+    control.cancel(request.auth, find_sweep(id))
     return Status(202, None)
 
 
 @router.post("/sweeps/{id}/retry", response={202: None})
 def retry_sweep(request: UserRequest, id: Id) -> Status[None]:
     """Run its failed and cancelled trials again, with the same code."""
-    submitting.retry(request.auth, _sweep(id))
+    submitting.retry(request.auth, find_sweep(id))
     return Status(202, None)
 
 
 @router.get("/sweeps/{id}/trials", response=list[TrialOut])
 def list_trials(request: UserRequest, response: HttpResponse, id: Id, query: Query[TrialsQuery]) -> list[Trial]:
     """Sorted by context, parameters and repeat."""
-    page = results.page(_sweep(id), query.cursor, query.limit, query.context, query.state)
+    page = results.page(find_sweep(id), query.cursor, query.limit, query.context, query.state)
     link_next(request, response, page.cursor)
     return page.rows
 
 
 @router.get("/sweeps/{id}/trials.csv")
 def download_trials(request: UserRequest, id: Id) -> StreamingHttpResponse:
-    return download(results.as_csv(_sweep(id)), f"sweep-{id}.csv")
+    return download(results.as_csv(find_sweep(id)), f"sweep-{id}.csv")
 
 
 @router.get("/sweeps/{id}/best", response=list[Best])
@@ -238,7 +238,7 @@ def best_points(
     request: UserRequest, id: Id, context: Text | None = None, count: Annotated[int, Field(ge=1, le=100)] = 1
 ) -> list[Best]:
     """The best `count` points of each context, by their mean over the repeats. `job` has the best trial's files."""
-    sweep = _sweep(id)
+    sweep = find_sweep(id)
     if context is None:
         return results.best_of_each(sweep, count)
     if context not in sweep.progress.tallies:
@@ -249,6 +249,6 @@ def best_points(
 @router.get("/sweeps/{id}/file")
 def download_file(request: UserRequest, id: Id) -> StreamingHttpResponse:
     """For its owner and admins, since it may hold the values of `env`."""
-    sweep = _sweep(id)
+    sweep = find_sweep(id)
     roles.require_control(request.auth, sweep)
     return download(iter([sweep.file.text.encode()]), f"sweep-{id}.yaml")

@@ -9,7 +9,7 @@ import msgspec
 from django.contrib.auth.models import User
 from django.http import HttpRequest
 
-from controlplane.api.responses import find
+from controlplane.api.sweeps import find_sweep
 from controlplane.core.sweeps.progress import ENDED, RESULTS, SweepState, TrialState
 from controlplane.models import Sweep
 from controlplane.services import roles
@@ -47,7 +47,7 @@ class _Late(Part):
 
 
 def build(request: HttpRequest, id: int) -> Page:
-    query, sweep = query_of(request, Query), _sweep(id)
+    query, sweep = query_of(request, Query), find_sweep(id)
     may_control = roles.may_control(cast(User, request.user), sweep)
     part = partial(Fragment, topics=[Topic.SWEEP])
     parts: dict[str, Part] = {
@@ -65,12 +65,8 @@ def build(request: HttpRequest, id: int) -> Page:
     return Page("sweep", parts, context, job=id, audience=may_control)
 
 
-def _sweep(id: int) -> Sweep:
-    return find(Sweep.objects.select_related("owner"), f"sweep {id}", id=id)
-
-
 def _summary(id: int, may_control: bool) -> Context:
-    sweep = _sweep(id)
+    sweep = find_sweep(id)
     now, controls = sweep.progress, may_control and not sweep.superseded
     left_s = results.seconds_left(sweep)
     return {
@@ -91,12 +87,12 @@ def _summary(id: int, may_control: bool) -> Context:
 
 
 def _contexts(id: int) -> Context:
-    now = _sweep(id).progress
+    now = find_sweep(id).progress
     return {"rows": [(name, meter_of(it, it.total(now.repeats))) for name, it in sorted(now.tallies.items())]}
 
 
 def _best(id: int, query: Query) -> Context:
-    sweep = _sweep(id)
+    sweep = find_sweep(id)
     tallies = sweep.progress.tallies
     names = [name for name in sorted(tallies) if tallies[name].count(*RESULTS) and query.context in (None, name)]
     groups = []
@@ -137,7 +133,7 @@ def _trials(request: HttpRequest, id: int, query: Query) -> Context:
             wishes[name] = str(value)
         return f"?{wishes.urlencode()}#table"
 
-    sweep = _sweep(id)
+    sweep = find_sweep(id)
     trials, rows, start = _chosen(sweep, query)
     parameters, has_contexts = trials.parameters[:MAX_COLUMNS], any(trials.contexts)
     by_value = "-value" if sweep.maximize else "value"
@@ -178,13 +174,13 @@ def _trials(request: HttpRequest, id: int, query: Query) -> Context:
 
 
 def _parallel(id: int, query: Query) -> Context:
-    sweep = _sweep(id)
+    sweep = find_sweep(id)
     trials = columns.trials_of(sweep)
     return sweep_drawings.parallel(trials, trials.in_order(trials.having(query.context, query.state)), sweep.metric)
 
 
 def _curves(id: int, query: Query) -> Context:
-    sweep = _sweep(id)
+    sweep = find_sweep(id)
     trials, rows, start = _chosen(sweep, query)
     jobs = [it.job_id for it in trials.fetch(rows[start : start + MAX_CURVES]) if it.job_id]
     series = {job: readings.values_from(job, sweep.metric, 0, MAX_VALUES) for job in jobs}
