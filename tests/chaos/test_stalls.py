@@ -1,37 +1,48 @@
 """A process or Redis stands still in the middle of something."""
 
 import json
-import signal
-import socket
 import subprocess
 import sys
-import time
 
 import pytest
 import redis
 from harness import wait_for
 
-ASKS = """
-import socket, sys
-from workers.starting import templates
-templates.FORK_S = 2
-print(templates._ask(socket.socket(fileno=int(sys.argv[1])), templates.Wish.RANK).pid)
+STALLS = """
+import asyncio, os, signal, sys
+from pathlib import Path
+from workers.processes import Children
+from workers.starting import environment, templates
+from workers.warm.request import BARE, Request
+
+async def main(folder, is_spare):
+    children = Children()
+    pool = templates.Templates(folder, children)
+    variables = environment.for_template(os.environ, sys.executable, pool.first, folder, {})
+    await (template := pool.warm_up(sys.executable, variables, (BARE,))).ready
+    template.spares_wanted = is_spare
+    pool._add_spare(template)
+    slow = template.spares[0] if is_spare else template
+
+    def says(word):
+        return Request("executable", "/bin/echo", [word], ".", ".", {}, [])
+
+    os.kill(slow.pid, signal.SIGSTOP)
+    patience, templates.FORK_S = templates.FORK_S, 0.1
+    assert not templates._ask_for_rank(slow.sock, says("given up"), [1, 2, 2]).pid
+    templates.FORK_S = patience
+    os.kill(slow.pid, signal.SIGCONT)
+    os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)  # for the process that would have been that rank
+    await (await pool.fork(sys.executable, variables, says("tried again"), [1, 2, 2], (BARE,)))[1]
+
+asyncio.run(main(Path(sys.argv[1]), int(sys.argv[2])))
 """
 
 
-def test_a_frozen_node_does_not_give_up_on_a_fork_and_start_the_rank_twice():
-    template, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with template, theirs:
-        command = [sys.executable, "-c", ASKS, str(theirs.fileno())]
-        supervisor = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdout=subprocess.PIPE, text=True)
-        template.recv(16)
-        time.sleep(0.1)
-        supervisor.send_signal(signal.SIGSTOP)
-        time.sleep(2.2)
-        supervisor.send_signal(signal.SIGCONT)
-        time.sleep(0.1)
-        template.send(b"[123, true]")
-        assert supervisor.communicate()[0] == "123\n"
+@pytest.mark.parametrize("is_spare", "01")
+def test_a_rank_whose_start_was_given_up_never_runs(tmp_path, is_spare):
+    command = [sys.executable, "-c", STALLS, tmp_path, is_spare]
+    assert subprocess.check_output(command, text=True, timeout=60) == "tried again\n"
 
 
 @pytest.mark.any_database

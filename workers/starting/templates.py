@@ -18,7 +18,7 @@ from workers.warm.request import PACKAGE, THREAD_VARIABLES, Request, Started, Wi
 
 KEPT = 8
 PROGRAMS_KEPT = 1000
-FORK_S, FORK_WAITS = 3, 10  # a frozen node uses up only one of the waits, and so forks no rank twice
+FORK_S = 3
 # Forking a template with torch takes over 10 ms for each rank, one after another. So that is done ahead, once the
 # ranks before have got going, and as many times as there were of them.
 MOST_SPARES, SPARES_AFTER_S = 16, 0.25
@@ -157,11 +157,14 @@ def _ask_for_rank(sock: socket.socket, request: Request, fds: Sequence[int]) -> 
 def _ask(sock: socket.socket, wish: Wish, fds: Sequence[int] = ()) -> Started:
     """Blocks the event loop for the fork's few milliseconds, so that no new rank can be taken for a stray."""
     with contextlib.suppress(OSError, ValueError):
-        sock.settimeout(FORK_S / FORK_WAITS)
+        sock.settimeout(FORK_S)
         socket.send_fds(sock, [wish.value], fds)
-        for _ in range(FORK_WAITS):
-            with contextlib.suppress(TimeoutError):
-                return Started(*json.loads(sock.recv(64)))
+        try:
+            answer = sock.recv(64)
+        except TimeoutError:
+            sock.shutdown(socket.SHUT_RD)  # the answer is here now or cannot be sent, and then that rank never runs
+            answer = sock.recv(64)
+        return Started(*json.loads(answer))
     return Started(0, False)
 
 

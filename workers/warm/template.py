@@ -94,7 +94,8 @@ def _stand_by(sock: socket.socket, preloaded: Preloaded) -> tuple[Request, bool,
         if not fds:
             os._exit(0)
         request, warm = _read(fds[0], preloaded)
-        _answer(sock, Started(os.getpid(), warm))
+        if not _answer(sock, Started(os.getpid(), warm)):
+            os._exit(0)
     return request, warm, fds
 
 
@@ -104,9 +105,11 @@ def _read(fd: int, preloaded: Preloaded) -> tuple[Request, bool]:
     return request, request.kind != AppKind.EXECUTABLE and not request.cold and not preloaded.hides(request)
 
 
-def _answer(sock: socket.socket, started: Started) -> None:
+def _answer(sock: socket.socket, started: Started) -> bool:
+    """False if the supervisor has given up waiting, and so starts the rank elsewhere."""
     with contextlib.suppress(OSError):
-        sock.send(json.dumps(started).encode())
+        return sock.send(json.dumps(started).encode()) > 0
+    return False
 
 
 def _fork(sock: socket.socket, supervisor: int, warm: bool) -> bool:
@@ -115,11 +118,12 @@ def _fork(sock: socket.socket, supervisor: int, warm: bool) -> bool:
         os.waitpid(middle, 0)
         return False
     if pid := os.fork():
-        _answer(sock, Started(pid, warm))
+        if not _answer(sock, Started(pid, warm)):
+            os.kill(pid, signal.SIGKILL)
         os._exit(0)
-    os.setsid()
     while os.getppid() not in (supervisor, 1) and Path(f"/proc/{supervisor}").exists():
         os.sched_yield()
+    os.setsid()  # not sooner, so that it ends with a template that is killed before the answer
     linux.die_with(supervisor, signal.SIGKILL)
     return True
 
