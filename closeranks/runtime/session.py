@@ -104,7 +104,7 @@ class RankSession(Session):
         self.checkpoints = Checkpoints(self.gang, self._storer, launch.stored_version)
         self._joined = True
         self._replays = self.gang.member.known > 0
-        self._outputs.begin(self.checkpoints.start_version, launch.attempt > 0, self._replays)
+        self._outputs.begin(self.checkpoints.start_version, self._replays)
         self.gang.on_first_call = self._outputs.mark_first_call
 
     def _on_level(self) -> None:

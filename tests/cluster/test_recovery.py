@@ -219,6 +219,24 @@ def test_output_files_are_the_clean_runs_however_the_program_treats_them(cluster
     assert cluster.outputs(hit["id"]) == cluster.outputs(clean["id"]) != {}
 
 
+def test_a_file_that_a_replacements_forked_helper_saves_is_delivered(cluster, tmp_path):
+    script = write_script(
+        tmp_path,
+        """
+        import closeranks as cr, multiprocessing
+        cr.init()
+        model = cr.output_dir() / "model"
+        with multiprocessing.Pool(1) as pool:
+            for step in range(cr.load_checkpoint()[0], 4):
+                cr.barrier()
+                pool.apply(model.write_text, [str(step)])
+                cr.checkpoint(step)
+        """,
+    )
+    job = cluster.run("-n", 2, *drills((0, 2, 0, 0)), script)
+    assert (kinds(job), cluster.outputs(job["id"])) == ([("drill", "replace")], {"model": b"3"})
+
+
 def test_a_job_that_is_resumed_in_mid_step_finds_the_files_of_its_checkpoint(cluster, tmp_path):
     script = write_script(
         tmp_path,

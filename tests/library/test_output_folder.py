@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import os
 import shutil
 import subprocess
@@ -111,7 +112,8 @@ def test_a_file_that_each_step_empties_is_not_continued(tmp_path):
 
 @pytest.mark.parametrize(("name", "kept"), [("log", "0\n"), ("log.gz", "")])
 def test_a_packed_file_is_not_continued_and_the_job_says_so(tmp_path, name, kept):
-    with (first := Attempt(tmp_path)).open(name, "w", 0):
+    (first := Attempt(tmp_path)).begin(0)
+    with first.open(name, "w", 0):
         first.mark(1)
     (second := Attempt(tmp_path)).begin(1)
     with second.open(name, "w"):
@@ -143,7 +145,7 @@ def test_files_that_were_cut_for_a_newcomer_are_whole_again_if_the_gang_restarts
 def test_every_habit_ends_with_a_clean_runs_files_wherever_it_dies(triples):
     command = [sys.executable, ROOT / "tests" / "programs" / "filing_deaths.py", str(triples)]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("109 files\n", "")
+    assert (done.stdout, done.stderr) == ("176 files\n", "")
 
 
 def rewrite_at_each_step(folder, steps, store_every):
@@ -239,3 +241,48 @@ def test_a_retry_finds_what_was_left_for_it(tmp_path, loads):
         first.open("state", "w", 1).close()
     Attempt(tmp_path).begin(0)
     assert (first.path / "state").read_text() == "1\n"
+
+
+def test_a_replay_can_remove_once_what_is_gone_for_good(tmp_path):
+    def remove(attempt):
+        attempt._on_event("os.remove", (attempt.path / "model", -1))
+        (attempt.path / "model").unlink()
+
+    first = rewrite_at_each_step(tmp_path, 1, 10)
+    first.mark_first_call(1)
+    remove(first)
+    shutil.rmtree(tmp_path / "links")
+    for _ in range(2):
+        (later := Attempt(tmp_path)).begin(1)
+        later.end_setup(1)
+        later.mark_first_call(1)
+    remove(later)
+    with pytest.raises(FileNotFoundError):
+        remove(later)
+
+
+def test_a_lock_file_that_is_emptied_still_excludes(tmp_path):
+    attempt = rewrite_at_each_step(tmp_path, 2, 10)
+    with (attempt.path / "model").open() as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        with attempt.open("model", "w") as lock, pytest.raises(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_a_log_for_each_step_costs_each_step_the_same(tmp_path, monkeypatch):
+    attempt, costs, looks, stat = rewrite_at_each_step(tmp_path, 0, 10), [], [], os.stat
+    monkeypatch.setattr(os, "stat", lambda path, **options: looks.append(path) or stat(path, **options))
+    for step in range(1000):
+        attempt.mark_first_call(step)
+        attempt.open(f"{step:04}", "a", step).close()
+        attempt.mark(step + 1)
+        if step in (99, 999):
+            costs.append((len(looks), (tmp_path / "appends.v1.jsonl").stat().st_size))
+    assert all(later < 15 * earlier for earlier, later in zip(*costs, strict=True))
+
+    with (attempt.path / "0000").open("a") as unseen:
+        print("another process", file=unseen)
+    attempt.mark_first_call(1000)
+    attempt.open("0001", "a", "undone").close()
+    Attempt(tmp_path).begin(1000)
+    assert [(attempt.path / name).read_text() for name in ("0000", "0001")] == ["0\nanother process\n", "1\n"]

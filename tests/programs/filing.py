@@ -4,13 +4,14 @@ A habit is a generator. It first yields for `load_checkpoint`, which sends it th
 then yields for a collective and for the checkpoint.
 """
 
+import contextlib
 import json
 import logging.handlers
 import shutil
 import sys
 import tempfile
 
-HABITS = []
+HABITS, READERS = [], []
 
 
 def habit(function):
@@ -125,6 +126,40 @@ def back_to_the_best(out, step):
         append(out / "read", (out / "best").read_text())
     else:
         (out / "best").write_text(str(step))
+
+
+@at_place
+def history_that_is_open_for_reading(out, step):
+    (out / "history").touch()
+    READERS.append((out / "history").open())
+    earlier = READERS[-1].read()
+    (out / "history").write_text(f"{step}{earlier}")
+
+
+@anywhere
+def removals_that_fail(out, step):
+    (out / "never" / "draft").unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        (out / "stop").unlink()
+        append(out / "log", "stopped")
+    append(out / "log", (out / "never").exists())
+
+
+@habit
+def more_logs_than_are_measured(out):
+    (out / "cleared").unlink(missing_ok=True)
+    steps = yield
+    (out / "headed").write_text("header\n")
+    with (out / "held").open("a") as held:
+        for step in steps:
+            yield
+            if step in (0, 4):
+                append(out / "cleared", step)
+                append(out / "headed", step)
+                print(step, file=held)
+            for number in range(20):
+                append(out / f"{step % 3}-{number}", step)
+            yield
 
 
 @habit

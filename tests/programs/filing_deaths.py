@@ -18,10 +18,10 @@ from closeranks.runtime.outputs.folder import OutputFolder
 STEPS, STORED = 6, 2
 
 
-def attempt(folder, version, is_retry, death):
+def attempt(folder, version, death):
     """`death` counts half steps."""
     outputs = OutputFolder(folder, print)
-    outputs.begin(version, is_retry)
+    outputs.begin(version)
     outputs.watch()
     habits = filing.begin(outputs.path)
     outputs.on_load()
@@ -43,11 +43,11 @@ def run(deaths):
     with tempfile.TemporaryDirectory() as temporary:
         (outputs := Path(temporary, OUTPUTS)).mkdir()
         version = 0
-        for number, (death, back_to) in enumerate([*deaths, (-1, 0)]):
+        for death, back_to in [*deaths, (-1, 0)]:
             death = death if death < 0 else max(death, 2 * version)
             if not (pid := os.fork()):
                 try:
-                    attempt(outputs.parent, version, number > 0, death)
+                    attempt(outputs.parent, version, death)
                 finally:
                     traceback.print_exc()
                     os._exit(1)

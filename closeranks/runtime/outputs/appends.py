@@ -1,6 +1,7 @@
 """The sizes of the files that grow: those that are opened for appending, or are open at a checkpoint.
 
-A line is `[VERSION, MOMENT, {NAME: SIZE}, [NAME], SEAMS]`, the list being of those that were emptied again in mid-job.
+A line is `[VERSION, MOMENT, WHOLE, {NAME: SIZE}, [NAME], SEAMS]`, the list being of those that were emptied again in
+mid-job. Unless WHOLE, it has only what has changed. SIZE is null for a file that is not measured until its next use.
 A replacement cuts the files back to the version that it starts from. All lines up to that version stay, because a later
 restart of the gang may go back further.
 
@@ -12,68 +13,129 @@ restarts unless it has started over. Its files are cut, and the whole ones wait 
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from closeranks.runtime.outputs.aside import OUTPUTS, UNCUT
 from closeranks.runtime.outputs.journal import AT_CHECKPOINT, AT_FIRST_CALL, add_line, newest_first
+from closeranks.runtime.outputs.open_files import descriptors_of
 from closeranks.runtime.outputs.paths import move
 
 FORMAT = 1  # it is stored with the outputs, for a resume
 APPENDS = f"appends.v{FORMAT}.jsonl"
+RECENT = 16  # closed files that are still measured at each step, since another process may be writing them
+
+Sizes = dict[str, int | None]
+Seams = dict[str, list[int]]
+
+
+@dataclass
+class Past:
+    sizes: Sizes = field(default_factory=dict)
+    at_first_call: Sizes | None = None  # what had changed by then, if the predecessor got that far
+    rewritten: set[str] = field(default_factory=set)
+    seams: Seams | None = field(default_factory=dict)
+    length: int = 0  # of the lines that stay
+
+
+def past(lines: Iterable[tuple[int, Any]], version: int) -> Past:
+    """From the newest line to the oldest."""
+    found, needed, checkpoint = Past(), [], [version, AT_CHECKPOINT]
+    for end, (*moment, is_whole, sizes, rewritten, seams) in lines:
+        needed.append((end, moment, is_whole, sizes, rewritten, seams))
+        if is_whole and moment <= checkpoint:
+            break
+    for end, moment, is_whole, sizes, rewritten, seams in reversed(needed):
+        if moment <= checkpoint:
+            found.length = end
+        else:  # a file that was first opened later keeps the size that it had then
+            if found.at_first_call is None:
+                found.at_first_call = sizes if moment == [version, AT_FIRST_CALL] else {}
+            sizes = {name: size for name, size in sizes.items() if found.sizes.get(name) is None}
+        found.sizes.update(sizes)
+        found.rewritten.update(rewritten)
+        if is_whole or seams is None or found.seams is None:
+            found.seams = seams
+        else:
+            found.seams.update(seams)
+    return found
 
 
 class Appends:
     def __init__(self, rank_folder: Path) -> None:
         self._outputs, self._path, self._uncut = rank_folder / OUTPUTS, rank_folder / APPENDS, rank_folder / UNCUT
         self.moment = [0, AT_CHECKPOINT]
-        self.sizes: dict[str, int] = {}
-        self.rewritten: set[str] = set()
-        self.seams: dict[str, list[int]] | None = {}
+        self.sizes: Sizes = {}
+        self.seams: Seams | None = {}
+        self._rewritten: set[str] = set()
+        self._measured: dict[str, None] = {}  # the last to be used comes last
+        self._most_measured = 2 * RECENT
+        self._until_whole = 0  # lines
 
-    def note(self, sizes: dict[str, int] | None = None) -> None:
-        self.sizes = self.sizes | (sizes or {})
-        with contextlib.suppress(OSError):
-            add_line(self._path, [*self.moment, self.sizes, sorted(self.rewritten), self.seams])
+    def note(self, sizes: Sizes | None = None, rewritten: Collection[str] = (), seams: Seams | None = None) -> None:
+        self.sizes.update(sizes := sizes or {})
+        for name, size in sizes.items():
+            self._measured.pop(name, None)
+            if size is not None:
+                self._measured[name] = None
+        self._rewritten.update(rewritten)
+        self._until_whole -= 1 + len(sizes)
+        if is_whole := self._until_whole <= 0:
+            sizes, rewritten, seams = self.sizes.copy(), self._rewritten, self.seams
+            self._until_whole = len(sizes)
+        try:
+            seams = None if self.seams is None else seams or {}
+            add_line(self._path, [*self.moment, is_whole, sizes, sorted(rewritten), seams])
+        except OSError:
+            self._until_whole = 0
 
-    def measure(self) -> dict[str, int]:
-        return {name: self.size_of(name) for name in list(self.sizes)}
+    def wake(self, name: str) -> None:
+        """Call before the file changes."""
+        if name in self._measured:
+            self._measured[name] = self._measured.pop(name, None)
+        elif name in self.sizes:
+            self.note({name: self.size_of(name)})
+
+    def changes(self) -> Sizes:
+        return {name: size for name in [*self._measured] if (size := self.size_of(name)) != self.sizes[name]}
+
+    def note_checkpoint(self) -> None:
+        changes = self.changes()
+        if len(self._measured) > self._most_measured:
+            idle = [self._outputs / name for name in [*self._measured][:-RECENT] if name not in changes]
+            closed = set(idle) - descriptors_of(idle).keys()
+            changes |= dict.fromkeys(str(path.relative_to(self._outputs)) for path in closed)
+            self._most_measured = len(self._measured) - len(closed) + RECENT
+        if changes:
+            self.note(changes)
 
     def size_of(self, name: str) -> int:
         try:
-            return (self._outputs / name).stat().st_size
+            return os.stat(f"{self._outputs}/{name}").st_size  # noqa: PTH116  # this runs for each file at each step
         except OSError:
             return 0
 
     def grows(self, name: str) -> bool:
-        return name in self.sizes and name not in self.rewritten
+        return name in self.sizes and name not in self._rewritten
 
     def forget_seams(self, name: str) -> None:
         if self.seams and self.seams.pop(name, None):
-            self.note()
+            self.note(seams={name: []})
 
     def cut_back(self, version: int, begun_anew: Collection[str], replays: bool = False) -> dict[str, bytes]:
         """Returns what it has cut of the time before the version's first call."""
         self.moment = [version, AT_CHECKPOINT]
         if not self._path.exists():
             return {}
-        length, sizes, cuts, seams = 0, dict[str, int](), {}, list[Any]()
-        until: dict[str, int] | None = None  # the sizes at the first call, if the predecessor got that far
-        for end, (*moment, found, rewritten, its_seams) in newest_first(self._path):
-            sizes.update(found)  # a file that was first opened later keeps the size that it had then
-            self.rewritten.update(rewritten)
-            seams.append(its_seams)
-            if moment <= self.moment:
-                length = end
-                break
-            until = found if moment == [version, AT_FIRST_CALL] else {}
-        self.seams = None if version else seams[0] if seams else {}
-        self.sizes = sizes | dict.fromkeys(sizes.keys() & begun_anew, 0)
-        for name, size in self.sizes.items():
+        found, cuts = past(newest_first(self._path), version), {}
+        self.seams = None if version or found.seams is None else {name: it for name, it in found.seams.items() if it}
+        sizes = {name: self.size_of(name) if size is None else size for name, size in found.sizes.items()}
+        sizes |= dict.fromkeys(sizes.keys() & begun_anew, 0)
+        for name, size in sizes.items():
             if self.size_of(name) <= size:
                 continue
             if self.seams is not None and replays:
@@ -81,12 +143,14 @@ class Appends:
             elif self.seams is not None:
                 self.seams[name] = [*self.seams.get(name, [size]), self.size_of(name)]
             else:
+                until = found.at_first_call
                 with (self._outputs / name).open("r+b") as file:
                     file.seek(size)
-                    cuts[name] = file.read(-1 if until is None else max(0, until.get(name, 0) - size))
+                    cuts[name] = file.read(-1 if until is None else max(0, (until.get(name) or 0) - size))
                     file.truncate(size)
-        os.truncate(self._path, length)
-        self.note()
+        os.truncate(self._path, found.length)
+        self._until_whole = 0
+        self.note({**sizes}, found.rewritten)
         return cuts
 
     def _cut_for_now(self, name: str, size: int) -> None:

@@ -98,7 +98,7 @@ class Aside:
     def _bring_back(self, name: str) -> None:
         path, aside = self._outputs / name, self._path / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if descriptors_of([path]):
+        if descriptors_of([path], readers_too=True):
             with aside.open("rb") as source, path.open("r+b") as target:
                 shutil.copyfileobj(source, target)
                 target.truncate()

@@ -15,6 +15,7 @@ class Verb(enum.Enum):
     EMPTY = enum.auto()
     CREATE = enum.auto()  # opens a file that must not exist
     MAKE = enum.auto()  # a folder, or a file that is left as it is if it exists
+    TOUCH = enum.auto()
     LINK = enum.auto()
     REMOVE = enum.auto()
     REMOVE_FOLDER = enum.auto()
@@ -31,6 +32,7 @@ class Deed(NamedTuple):
 # The verb, which arguments are its paths, and where the descriptors begin that they may be relative to.
 _CALLS = {
     "os.mkdir": (Verb.MAKE, [0], 2),
+    "os.utime": (Verb.TOUCH, [0], 3),
     "os.link": (Verb.LINK, [1], 3),
     "os.symlink": (Verb.LINK, [1], 2),
     "os.remove": (Verb.REMOVE, [0], 1),

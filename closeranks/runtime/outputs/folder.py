@@ -29,8 +29,9 @@ from closeranks.runtime.outputs.journal import AT_CHECKPOINT, AT_FIRST_CALL, LAT
 from closeranks.runtime.outputs.loans import Loans
 from closeranks.runtime.outputs.open_files import Buffers, descriptors_of, seek_to_end
 from closeranks.runtime.outputs.paths import below, clear, is_folder
+from closeranks.runtime.outputs.removals import Removals
 from closeranks.runtime.outputs.repeats import start_of_repeats
-from closeranks.runtime.outputs.undoing import Plan, Undone, go_back
+from closeranks.runtime.outputs.undoing import Undone, go_back
 from closeranks.runtime.reads import own_work
 
 # Their writers have a state of their own, so a new one cannot go on where another has stopped.
@@ -38,17 +39,20 @@ _PACKED = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".npz", ".tar", ".parqu
 
 
 class OutputFolder:
+    _loans: Loans  # these three are of the version that it begins with
+    _undone: Undone
+    _removals: Removals
+
     def __init__(self, rank_folder: Path, notify: Callable[[str], None]) -> None:
         self.path, self._notify = rank_folder / OUTPUTS, notify
         self._journal, self._appends = Journal(rank_folder), Appends(rank_folder)
-        self._aside, self._undone, self._buffers = Aside(rank_folder), Undone(rank_folder), Buffers()
-        self._loans, self._real_path = Loans(rank_folder, Plan(), False), os.path.realpath(self.path)
+        self._aside, self._buffers, self._real_path = Aside(rank_folder), Buffers(), os.path.realpath(self.path)
         self._trainer = (os.getpid(), threading.get_ident())
         self._rotated: set[str] = set()  # the names that growing files have had
         self._doubtful: dict[str, bytes] = {}
         self._opened: set[str] = set()  # since the last checkpoint
         self._in_setup = self._returning = False  # a replacement: before load_checkpoint; before its first call
-        self._is_retry = self.watching = False
+        self.watching = False
 
     def watch(self) -> None:
         self.watching = True
@@ -57,13 +61,14 @@ class OutputFolder:
         self._loans.excuse_folders()
 
     @own_work()
-    def begin(self, version: int, is_retry: bool = True, replays: bool = False) -> None:
+    def begin(self, version: int, replays: bool = False) -> None:
         """At `init`, with the version that `load_checkpoint` will give."""
         return_set_aside(folder := self.path.parent)
         if not (plan := go_back(folder, version)).is_whole:
             self._notify(f"Some output files of version {version} are no longer kept, so the replay finds later ones.")
         self._journal.take_over(version)
-        self._loans, self._undone, self._is_retry = Loans(folder, plan, version > 0), Undone(folder), is_retry
+        self._loans, self._undone = Loans(folder, plan, version > 0), Undone(folder)
+        self._removals = Removals(folder, version)
         cuts = self._appends.cut_back(version, self._loans.gone, replays)
         for name in cuts.keys() & self._loans.made:
             if not self._appends.size_of(name):
@@ -93,13 +98,14 @@ class OutputFolder:
     @own_work()
     def drop_repeats(self, names: Collection[str] = ()) -> None:
         """In those files, or in all."""
-        for name, seams in [*(self._appends.seams or {}).items()]:
-            if name in names or not names:
-                self._flush()
-                with contextlib.suppress(OSError):
-                    if (start := start_of_repeats(self.path / name, seams)) is not None:
-                        self._aside.copy_in(name, self.path / name, left_out=range(start, seams[-1]))
-                        self._appends.forget_seams(name)
+        known = self._appends.seams or {}
+        if seamed := {name: known[name] for name in names or [*known] if name in known}:
+            self._flush()
+        for name, seams in seamed.items():
+            with contextlib.suppress(OSError):
+                if (start := start_of_repeats(self.path / name, seams)) is not None:
+                    self._aside.copy_in(name, self.path / name, left_out=range(start, seams[-1]))
+                    self._appends.forget_seams(name)
 
     @own_work()
     def end_setup(self, version: int) -> None:
@@ -123,12 +129,11 @@ class OutputFolder:
         if self.watching:
             audit_torch_save()
         held, self._opened = self._flush(), set()
-        if begun := held - appends.sizes.keys():
+        if begun := [name for name in held if name not in appends.sizes]:
             appends.note(dict.fromkeys(begun, 0))
         appends.moment = [version, AT_CHECKPOINT]
         self._journal.thin_out(copied, stored)
-        if appends.sizes and (sizes := appends.measure()) != appends.sizes:
-            appends.note(sizes)
+        appends.note_checkpoint()
 
     @own_work()
     def mark_first_call(self, version: int) -> None:
@@ -140,7 +145,7 @@ class OutputFolder:
             self._end_return()
         if appends.sizes:
             self._buffers.flush()
-            appends.note(appends.measure())
+            appends.note(appends.changes())
         appends.moment = [version, LATER]
 
     def _end_return(self) -> None:
@@ -167,7 +172,7 @@ class OutputFolder:
         return {str(path.relative_to(self.path)) for path in held}
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in EVENTS and not own_work.going_on:
+        if event in EVENTS and not own_work.going_on and os.getpid() == self._trainer[0]:  # a fork's state is stale
             with contextlib.suppress(OSError):  # an error here would be taken for one of the program's call
                 if deed := deed_of(event, arguments, str(self.path)):
                     with own_work():
@@ -187,6 +192,9 @@ class OutputFolder:
         elif verb is Verb.MAKE:
             if not os.path.lexists(self.path / name):
                 self._keep(name)
+        elif verb is Verb.TOUCH:  # or the journal would take it for written unseen
+            if name not in self._appends.sizes and name not in self._loans.lent and (self.path / name).is_file():
+                self._keep(name)
         elif verb is Verb.READ:
             self._before_use(name)
         elif not (self.path / name).is_dir():
@@ -195,7 +203,8 @@ class OutputFolder:
     def _keep(self, name: str, went: str | None = None) -> None:
         """No replay would repeat what another thread saves of an earlier step, or what is done about an exception."""
         self._undone.forgo(name)
-        if self._in_setup or os.getpid() != self._trainer[0] or not self._is_inside(name):
+        self._appends.wake(name)
+        if self._in_setup or not self._is_inside(name):
             return
         is_calm = isinstance(sys.exc_info()[1], OSError | None)  # making folders and moving files involve these
         if name in self._rotated or (is_calm and threading.get_ident() == self._trainer[1]):
@@ -208,6 +217,7 @@ class OutputFolder:
     def _before_writing(self, name: str, verb: Verb) -> None:
         path, appends = self.path / name, self._appends
         self._opened.add(name)
+        appends.wake(name)
         self._loans.call_in(name)
         if name not in appends.sizes:
             self._loans.gone.pop(name, None)
@@ -234,8 +244,7 @@ class OutputFolder:
         grows, is_filled = appends.grows(name), appends.size_of(name) > 0
         if not (self._in_setup or (self._returning and grows)):
             if grows and appends.moment[0] and is_filled:
-                appends.rewritten.add(name)
-                appends.note()
+                appends.note(rewritten=[name])
         elif name.endswith(_PACKED):
             if grows and is_filled:
                 self._notify(f"{name} lacks the steps before a replacement, which can go on only with a plain file.")
@@ -257,14 +266,17 @@ class OutputFolder:
         path = self.path / name
         if verb is Verb.REMOVE and is_folder(path):
             return
+        is_due = os.path.lexists(path) or (not self._in_setup and self._removals.is_awaited(name))
         if self._in_setup:
             self._aside.put_inherited(name)
         else:
             for each in below(self.path, name) if verb is Verb.REMOVE_TREE else [name]:
                 self._before_going(each, REMOVED)
-        if self._is_retry and not os.path.lexists(path):  # an earlier attempt has removed it, for good
+        if is_due and not os.path.lexists(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             (path.touch if verb is Verb.REMOVE else path.mkdir)()
+        if self._journal.is_started and not self._in_setup and os.path.lexists(path):
+            self._removals.note(self._appends.moment[0], name)
 
     def _before_renaming(self, name: str | None, new_name: str | None) -> None:
         if name == new_name:

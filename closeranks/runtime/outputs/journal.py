@@ -1,8 +1,8 @@
 """What each name in the output folder stood for before the program changed it, so that the change can be undone.
 
 A line is `[VERSION, MOMENT, NAME, WAS, WENT]`, for a name's first change in that moment. WAS is null where there was
-nothing, "folder", or the name of a hard link to the file. WENT is null, "" for a removal, or the file's new name.
-Lines stay. A link stays only while it is the first of its name after a checkpoint that the job can go back to.
+nothing, "folder", or the name of a hard link to the file or to a copy. WENT is null, "" for a removal, or the file's
+new name. Lines stay. A link stays while it is the first of its name after a checkpoint that the job can go back to.
 
 What happens between a checkpoint and the next call may or may not be replayed, so it is not undone. There each renaming
 or removal has a line, by which a replay that does it again can be given the file.
@@ -29,6 +29,7 @@ AT_CHECKPOINT, AT_FIRST_CALL, LATER = range(3)
 FOLDER, REMOVED = "folder", ""
 STORED_KEPT = 2  # the newest may not have arrived
 TRAVELLING_BYTES = 16 << 20
+COPIED_BYTES = 4096  # a file this small may be a lock, which must stay the same file when it is emptied
 
 
 class Link(NamedTuple):
@@ -96,6 +97,10 @@ class Journal:
             self._held_bytes = sum(link.size for link in self._recent)
             self._drop([link for link in self._recent if link.last > version or not version])
 
+    @property
+    def is_started(self) -> bool:
+        return self._unwritten is None
+
     def start(self) -> None:
         lines, self._unwritten = self._unwritten, None
         with contextlib.suppress(OSError):
@@ -119,7 +124,7 @@ class Journal:
             # It may have been written unseen, and is then of no use to a version from before that.
             since = [it + 1 for it, at in self._stored if not grows and path.lstat().st_mtime > at]
             first = max([before[0] + (before[1] != AT_CHECKPOINT), *since])
-            link = self._keep(path, first, moment[0], is_freed=not went)
+            link = self._keep(path, first, moment[0], went)
             was = str(link)
         else:
             return
@@ -130,14 +135,15 @@ class Journal:
         elif link and went:
             self._passing[went] = link
 
-    def _keep(self, path: Path, first: int, last: int, is_freed: bool) -> Link:
+    def _keep(self, path: Path, first: int, last: int, went: str | None) -> Link:
         """What the program has done away with gets at most half of the room that is left."""
-        link = Link(first, last, path.lstat().st_size * is_freed, int.from_bytes(os.urandom(8), "big"))
+        link = Link(first, last, 0 if went else path.lstat().st_size, int.from_bytes(os.urandom(8), "big"))
         self._links.mkdir(parents=True, exist_ok=True)
         if link.size and self._held_bytes + link.size > shutil.disk_usage(self._links).free:
             self._drop([it for it in self._recent | self._for_stored if it.size])
         else:
-            os.link(path, self._links / str(link), follow_symlinks=False)
+            keep = shutil.copy2 if went is None and link.size <= COPIED_BYTES else os.link
+            keep(path, self._links / str(link), follow_symlinks=False)
             self._recent.add(link)
             self._held_bytes += link.size
         return link

@@ -14,8 +14,8 @@ from typing import Any
 _BUFFERED = (io.BufferedWriter, io.BufferedRandom)
 
 
-def descriptors_of(paths: Collection[Path]) -> dict[Path, list[int]]:
-    """For those of the files that are open."""
+def descriptors_of(paths: Collection[Path], readers_too: bool = False) -> dict[Path, list[int]]:
+    """For those of the files that are open for writing."""
     by_inode: dict[tuple[int, int], list[int]] = {}
     for fd in map(int, os.listdir("/proc/self/fd") if paths else ()):  # noqa: PTH208  # this may run at each step
         with contextlib.suppress(OSError):  # the listing's own is gone by now
@@ -23,8 +23,15 @@ def descriptors_of(paths: Collection[Path]) -> dict[Path, list[int]]:
     found = {}
     for path in paths:
         with contextlib.suppress(OSError, KeyError):
-            found[path] = by_inode[_inode(path.stat())]
+            if fds := [fd for fd in by_inode[_inode(path.stat())] if readers_too or _writes(fd)]:
+                found[path] = fds
     return found
+
+
+def _writes(fd: int) -> bool:
+    import fcntl  # plain `python` needs no Linux
+
+    return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
 
 
 def _inode(status: os.stat_result) -> tuple[int, int]:
