@@ -17,6 +17,7 @@ from django.utils import timezone
 from closeranks.errors import Error
 from closeranks.files import archives
 from closeranks.messages.ending import WITH_ITS_NODE, Ending
+from closeranks.runtime.outputs.removals import INCOMPLETE
 from controlplane.core.outputs import Offered, merge
 from controlplane.core.terms import NodeState
 from controlplane.models import Attempt, Delivery, Event, Job, Node, OutputFile
@@ -118,12 +119,11 @@ def for_successor(job: Job, node: Node, rank: int | None) -> Iterator[bytes]:
             text = f"The output files of rank {rank} are missing: {before.node.name} fell silent before it sent them."
             if not job.events.filter(text=text, at__gte=before.ordered_at).exists():  # a write-off says so itself
                 job.events.create(kind=Event.Kind.NOTICE, text=text)
-    if delivery is None:
-        return archives.stream([])
+    marks = [tarfile.TarInfo(INCOMPLETE).tobuf()] if before and not delivered and not _will_deliver(before) else []
     try:
-        return pieces_of(delivery)
+        return itertools.chain(marks, pieces_of(delivery) if delivery else archives.stream([]))
     except Refusal:
-        if job.deliveries.filter(id=delivery.id).exists():
+        if delivery is None or job.deliveries.filter(id=delivery.id).exists():
             raise
         return for_successor(job, node, rank)  # a newer delivery has just replaced it
 

@@ -219,21 +219,23 @@ def test_output_files_are_the_clean_runs_however_the_program_treats_them(cluster
     assert cluster.outputs(hit["id"]) == cluster.outputs(clean["id"]) != {}
 
 
-def test_a_file_that_a_replacements_forked_helper_saves_is_delivered(cluster, tmp_path):
+def test_a_replacements_forked_helper_saves_and_removes_as_before(cluster, tmp_path):
     script = write_script(
         tmp_path,
         """
         import closeranks as cr, multiprocessing
         cr.init()
-        model = cr.output_dir() / "model"
+        model, best = cr.output_dir() / "model", cr.output_dir() / "best"
         with multiprocessing.Pool(1) as pool:
             for step in range(cr.load_checkpoint()[0], 4):
                 cr.barrier()
                 pool.apply(model.write_text, [str(step)])
+                pool.apply(best.unlink if step % 2 else best.touch)
+                cr.barrier()
                 cr.checkpoint(step)
         """,
     )
-    job = cluster.run("-n", 2, *drills((0, 2, 0, 0)), script)
+    job = cluster.run("-n", 2, *drills((0, 1, 1, 0)), script)
     assert (kinds(job), cluster.outputs(job["id"])) == ([("drill", "replace")], {"model": b"3"})
 
 

@@ -145,7 +145,7 @@ def test_files_that_were_cut_for_a_newcomer_are_whole_again_if_the_gang_restarts
 def test_every_habit_ends_with_a_clean_runs_files_wherever_it_dies(triples):
     command = [sys.executable, ROOT / "tests" / "programs" / "filing_deaths.py", str(triples)]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("176 files\n", "")
+    assert (done.stdout, done.stderr) == ("185 files\n", "")
 
 
 def rewrite_at_each_step(folder, steps, store_every):
@@ -286,3 +286,15 @@ def test_a_log_for_each_step_costs_each_step_the_same(tmp_path, monkeypatch):
     attempt.open("0001", "a", "undone").close()
     Attempt(tmp_path).begin(1000)
     assert [(attempt.path / name).read_text() for name in ("0000", "0001")] == ["0\nanother process\n", "1\n"]
+
+
+def test_a_reader_of_a_large_file_sees_it_rewritten(tmp_path):
+    attempt = rewrite_at_each_step(tmp_path, 0, 10)
+    attempt.open("model", "w", "old" * 5000).close()
+    attempt.mark(1)
+    attempt.mark_first_call(1)
+    with (attempt.path / "model").open() as reader:
+        attempt.open("model", "w", "new").close()
+        assert reader.read() == "new\n"
+    Attempt(tmp_path).begin(1)
+    assert (attempt.path / "model").read_text() == "old" * 5000 + "\n"

@@ -7,6 +7,7 @@ then yields for a collective and for the checkpoint.
 import contextlib
 import json
 import logging.handlers
+import random
 import shutil
 import sys
 import tempfile
@@ -143,6 +144,46 @@ def removals_that_fail(out, step):
         (out / "stop").unlink()
         append(out / "log", "stopped")
     append(out / "log", (out / "never").exists())
+
+
+@at_place
+def whatever_comes(out, step):
+    dice = random.Random(step)
+    for _ in range(8):
+        path, other, deed = out / str(dice.randrange(8)), out / str(dice.randrange(8)), dice.random()
+        if deed < 0.35:
+            append(path, step)
+        elif deed < 0.6:
+            path.write_text(str(step) * dice.choice([1, 5000]))
+        elif deed < 0.7:
+            path.touch()
+        elif deed < 0.8:
+            path.unlink(missing_ok=True)
+        elif path.exists():
+            path.replace(other)
+
+
+@at_place
+def appended_to_under_a_later_name(out, step):
+    if step == 0:
+        (out / "draft").write_text("draft" * 1000)
+        (out / "log").write_text("longer" * 1000)
+    elif step == 3:
+        append(out / "read", len((out / "log").read_text()))
+        (out / "draft").replace(out / "log")
+    elif step > 3:
+        append(out / "log", step)
+
+
+@habit
+def removed_at_the_top(out):
+    if not (out / "unpacked").exists():
+        (out / "packed").touch()
+        (out / "unpacked").touch()
+    (out / "packed").unlink()
+    for _ in (yield):
+        yield
+        yield
 
 
 @habit

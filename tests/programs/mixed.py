@@ -56,6 +56,10 @@ def main(steps, gate=None):
         cr.log(first=model["weights"][0])
         with (cr.output_dir() / f"steps-{me}.txt").open("a") as file:
             print(step, file=file)
+        if step == 0:
+            (cr.output_dir() / f"draft-{me}").touch()
+        if step == steps - 1:  # it may have been lost with a node
+            (cr.output_dir() / f"draft-{me}").unlink()
         cr.checkpoint(model, local, lazy=step % 2 == 1)
 
     (cr.output_dir() / "model.bin").write_bytes(model["weights"].tobytes() + model["trail"])

@@ -9,7 +9,7 @@ from pathlib import Path
 from closeranks.runtime.outputs.appends import APPENDS
 from closeranks.runtime.outputs.aside import OUTPUTS, return_set_aside
 from closeranks.runtime.outputs.journal import travelling
-from closeranks.runtime.outputs.removals import REMOVALS
+from closeranks.runtime.outputs.removals import INCOMPLETE, REMOVALS
 from closeranks.runtime.outputs.undoing import Undone
 from workers.files.spare_folders import SpareFolders
 from workers.files.transfers import Transfers
@@ -55,8 +55,8 @@ class RankFolders:
             return_set_aside(folder)
             Undone(folder).give_back()
             files = [(str(path.relative_to(folder)), path) for path in _files_below(folder / OUTPUTS)]
-            if files:
-                records = APPENDS, REMOVALS, *travelling(folder)
+            if files or not final:
+                records = APPENDS, REMOVALS, INCOMPLETE, *travelling(folder)
                 files += [(name, folder / name) for name in records if (folder / name).is_file()]
             # A successor on another node waits to hear, even that there is nothing.
             if (files or not final) and not (folder / ARRIVING).exists():

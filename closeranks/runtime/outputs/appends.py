@@ -15,7 +15,8 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterable
+import time
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -72,16 +73,17 @@ class Appends:
         self.sizes: Sizes = {}
         self.seams: Seams | None = {}
         self._rewritten: set[str] = set()
-        self._measured: dict[str, None] = {}  # the last to be used comes last
+        self._measured: dict[str, float] = {}  # with the time of their last use
         self._most_measured = 2 * RECENT
         self._until_whole = 0  # lines
 
     def note(self, sizes: Sizes | None = None, rewritten: Collection[str] = (), seams: Seams | None = None) -> None:
         self.sizes.update(sizes := sizes or {})
         for name, size in sizes.items():
-            self._measured.pop(name, None)
-            if size is not None:
-                self._measured[name] = None
+            if size is None:
+                self._measured.pop(name, None)
+            else:
+                self._measured[name] = time.monotonic()
         self._rewritten.update(rewritten)
         self._until_whole -= 1 + len(sizes)
         if is_whole := self._until_whole <= 0:
@@ -96,7 +98,7 @@ class Appends:
     def wake(self, name: str) -> None:
         """Call before the file changes."""
         if name in self._measured:
-            self._measured[name] = self._measured.pop(name, None)
+            self._measured[name] = time.monotonic()
         elif name in self.sizes:
             self.note({name: self.size_of(name)})
 
@@ -106,7 +108,8 @@ class Appends:
     def note_checkpoint(self) -> None:
         changes = self.changes()
         if len(self._measured) > self._most_measured:
-            idle = [self._outputs / name for name in [*self._measured][:-RECENT] if name not in changes]
+            by_use = sorted(self._measured, key=self._measured.__getitem__)
+            idle = [self._outputs / name for name in by_use[:-RECENT] if name not in changes]
             closed = set(idle) - descriptors_of(idle).keys()
             changes |= dict.fromkeys(str(path.relative_to(self._outputs)) for path in closed)
             self._most_measured = len(self._measured) - len(closed) + RECENT
@@ -126,15 +129,15 @@ class Appends:
         if self.seams and self.seams.pop(name, None):
             self.note(seams={name: []})
 
-    def cut_back(self, version: int, begun_anew: Collection[str], replays: bool = False) -> dict[str, bytes]:
-        """Returns what it has cut of the time before the version's first call."""
+    def cut_back(self, version: int, known: Mapping[str, int], replays: bool = False) -> dict[str, bytes]:
+        """Returns what it has cut of the time before the version's first call. `known` are the journal's sizes."""
         self.moment = [version, AT_CHECKPOINT]
         if not self._path.exists():
             return {}
         found, cuts = past(newest_first(self._path), version), {}
         self.seams = None if version or found.seams is None else {name: it for name, it in found.seams.items() if it}
         sizes = {name: self.size_of(name) if size is None else size for name, size in found.sizes.items()}
-        sizes |= dict.fromkeys(sizes.keys() & begun_anew, 0)
+        sizes |= {name: known[name] for name in sizes.keys() & known}
         for name, size in sizes.items():
             if self.size_of(name) <= size:
                 continue

@@ -36,6 +36,7 @@ from closeranks.runtime.reads import own_work
 
 # Their writers have a state of their own, so a new one cannot go on where another has stopped.
 _PACKED = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".npz", ".tar", ".parquet")
+_REMOVING = (Verb.REMOVE, Verb.REMOVE_FOLDER, Verb.REMOVE_TREE)
 
 
 class OutputFolder:
@@ -69,7 +70,8 @@ class OutputFolder:
         self._journal.take_over(version)
         self._loans, self._undone = Loans(folder, plan, version > 0), Undone(folder)
         self._removals = Removals(folder, version)
-        cuts = self._appends.cut_back(version, self._loans.gone, replays)
+        sizes = {name: size for name, (size, _) in plan.stamps.items()}
+        cuts = self._appends.cut_back(version, sizes | dict.fromkeys(plan.gone, 0), replays)
         for name in cuts.keys() & self._loans.made:
             if not self._appends.size_of(name):
                 (self.path / name).unlink()  # a header is often written only to a new file
@@ -113,7 +115,7 @@ class OutputFolder:
         self._flush()
         self._in_setup = False
         self._aside.undo_setup()
-        self._appends.cut_back(version, self._loans.gone)
+        self._appends.cut_back(version, dict.fromkeys(self._loans.gone, 0))
         self._loans.lend()
 
     @own_work()
@@ -172,7 +174,7 @@ class OutputFolder:
         return {str(path.relative_to(self.path)) for path in held}
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in EVENTS and not own_work.going_on and os.getpid() == self._trainer[0]:  # a fork's state is stale
+        if event in EVENTS and not own_work.going_on:
             with contextlib.suppress(OSError):  # an error here would be taken for one of the program's call
                 if deed := deed_of(event, arguments, str(self.path)):
                     with own_work():
@@ -180,11 +182,15 @@ class OutputFolder:
 
     def _before(self, deed: Deed) -> None:
         verb, name, new_name = deed
+        if os.getpid() != self._trainer[0]:  # a fork, which does not know how far the rank has come
+            if name and verb in _REMOVING:
+                self._let_remove(name, verb, None)
+            return
         if self._in_setup:
             self._aside.take_stock()
         if verb is Verb.RENAME or name is None:
             self._before_renaming(name, new_name)
-        elif verb in (Verb.REMOVE, Verb.REMOVE_FOLDER, Verb.REMOVE_TREE):
+        elif verb in _REMOVING:
             self._before_removing(name, verb)
         elif verb is Verb.LINK:
             self._make_way(name)
@@ -196,11 +202,12 @@ class OutputFolder:
             if name not in self._appends.sizes and name not in self._loans.lent and (self.path / name).is_file():
                 self._keep(name)
         elif verb is Verb.READ:
+            self._appends.wake(name)  # "r+" reads too
             self._before_use(name)
         elif not (self.path / name).is_dir():
             self._before_writing(name, verb)
 
-    def _keep(self, name: str, went: str | None = None) -> None:
+    def _keep(self, name: str, went: str | None = None, is_open: bool = False) -> None:
         """No replay would repeat what another thread saves of an earlier step, or what is done about an exception."""
         self._undone.forgo(name)
         self._appends.wake(name)
@@ -208,7 +215,8 @@ class OutputFolder:
             return
         is_calm = isinstance(sys.exc_info()[1], OSError | None)  # making folders and moving files involve these
         if name in self._rotated or (is_calm and threading.get_ident() == self._trainer[1]):
-            self._journal.note(self._appends.moment, name, went, name in self._rotated or name in self._appends.sizes)
+            grows = name in self._rotated or name in self._appends.sizes
+            self._journal.note(self._appends.moment, name, went, grows, is_open)
 
     def _is_inside(self, name: str) -> bool:
         """A symbolic link may lead to a folder that others share."""
@@ -232,7 +240,7 @@ class OutputFolder:
         if not path.exists():
             self._keep(name)
         elif verb is Verb.EMPTY and os.access(path, os.W_OK) and not descriptors_of([path]):
-            self._keep(name)
+            self._keep(name, is_open=bool(descriptors_of([path], readers_too=True)))
             if stat.S_ISREG((status := path.lstat()).st_mode) and status.st_nlink > 1:
                 path.unlink()  # the program gets a new file, and the journal keeps the old one
                 path.touch()
@@ -266,17 +274,22 @@ class OutputFolder:
         path = self.path / name
         if verb is Verb.REMOVE and is_folder(path):
             return
-        is_due = os.path.lexists(path) or (not self._in_setup and self._removals.is_awaited(name))
+        was_there = os.path.lexists(path)
         if self._in_setup:
             self._aside.put_inherited(name)
         else:
             for each in below(self.path, name) if verb is Verb.REMOVE_TREE else [name]:
                 self._before_going(each, REMOVED)
-        if is_due and not os.path.lexists(path):
+        is_in_step = self._journal.is_started and not self._in_setup
+        self._let_remove(name, verb, self._appends.moment[0] if is_in_step else None, was_there)
+
+    def _let_remove(self, name: str, verb: Verb, version: int | None, was_there: bool = False) -> None:
+        if not os.path.lexists(path := self.path / name):
+            if not (was_there or self._removals.is_excused(name)):
+                return
             path.parent.mkdir(parents=True, exist_ok=True)
             (path.touch if verb is Verb.REMOVE else path.mkdir)()
-        if self._journal.is_started and not self._in_setup and os.path.lexists(path):
-            self._removals.note(self._appends.moment[0], name)
+        self._removals.note(version, name)
 
     def _before_renaming(self, name: str | None, new_name: str | None) -> None:
         if name == new_name:

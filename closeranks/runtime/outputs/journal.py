@@ -1,8 +1,9 @@
 """What each name in the output folder stood for before the program changed it, so that the change can be undone.
 
-A line is `[VERSION, MOMENT, NAME, WAS, WENT]`, for a name's first change in that moment. WAS is null where there was
-nothing, "folder", or the name of a hard link to the file or to a copy. WENT is null, "" for a removal, or the file's
-new name. Lines stay. A link stays while it is the first of its name after a checkpoint that the job can go back to.
+A line is `[VERSION, MOMENT, NAME, WAS, WENT, STAMP]`, for a name's first change in that moment. WAS is null where there
+was nothing, "folder", or the name of a hard link to the file or to a copy. WENT is null, "" for a removal, or the
+file's new name. STAMP is the file's size and time, unless `appends` measures it. Lines stay. A link stays only while it
+is the first of its name after a checkpoint that the job can go back to.
 
 What happens between a checkpoint and the next call may or may not be replayed, so it is not undone. There each renaming
 or removal has a line, by which a replay that does it again can be given the file.
@@ -107,7 +108,7 @@ class Journal:
             for line in lines or ():
                 self._write(line)
 
-    def note(self, moment: list[int], name: str, went: str | None, grows: bool) -> None:
+    def note(self, moment: list[int], name: str, went: str | None, grows: bool, is_open: bool) -> None:
         """Call before the change."""
         path, before = self._outputs / name, self._changed_at.get(name, [0, AT_CHECKPOINT])
         is_first, link = name not in self._changed_at or before != moment, None
@@ -124,25 +125,26 @@ class Journal:
             # It may have been written unseen, and is then of no use to a version from before that.
             since = [it + 1 for it, at in self._stored if not grows and path.lstat().st_mtime > at]
             first = max([before[0] + (before[1] != AT_CHECKPOINT), *since])
-            link = self._keep(path, first, moment[0], went)
+            link = self._keep(path, first, moment[0], went, is_open)
             was = str(link)
         else:
             return
-        self._write([*moment, name, was, went])
+        status = path.lstat() if link and not grows else None
+        self._write([*moment, name, was, went, status and [status.st_size, status.st_mtime]])
         self._changed_at[name] = [*moment]
         if is_first:
             (self._made_now.add if was is None else self._made_now.discard)(name)
         elif link and went:
             self._passing[went] = link
 
-    def _keep(self, path: Path, first: int, last: int, went: str | None) -> Link:
+    def _keep(self, path: Path, first: int, last: int, went: str | None, is_open: bool) -> Link:
         """What the program has done away with gets at most half of the room that is left."""
         link = Link(first, last, 0 if went else path.lstat().st_size, int.from_bytes(os.urandom(8), "big"))
         self._links.mkdir(parents=True, exist_ok=True)
         if link.size and self._held_bytes + link.size > shutil.disk_usage(self._links).free:
             self._drop([it for it in self._recent | self._for_stored if it.size])
         else:
-            keep = shutil.copy2 if went is None and link.size <= COPIED_BYTES else os.link
+            keep = shutil.copy2 if is_open or (went is None and link.size <= COPIED_BYTES) else os.link
             keep(path, self._links / str(link), follow_symlinks=False)
             self._recent.add(link)
             self._held_bytes += link.size

@@ -32,6 +32,7 @@ class Gone(NamedTuple):
 @dataclass
 class Plan:
     firsts: dict[str, str | None] = field(default_factory=dict)  # what each changed name was
+    stamps: dict[str, tuple[int, float]] = field(default_factory=dict)  # its size and time, unless it was growing
     gone: dict[str, Gone] = field(default_factory=dict)  # what the predecessor did away with before its first call
     made: set[str] = field(default_factory=set)  # and what it made
     length: int = 0  # of the journal that stays
@@ -40,11 +41,11 @@ class Plan:
 
 
 def plan(lines: Iterable[tuple[int, Any]], version: int, links: set[str]) -> Plan:
-    found, new_names = Plan(), set()
-    for end, (*moment, name, was, went) in lines:
+    found, new_names, stamps = Plan(), set(), {}
+    for end, (*moment, name, was, went, stamp) in lines:
         found.last_version = max(found.last_version, moment[0])
         if not version or moment > [version, AT_CHECKPOINT]:
-            found.firsts[name] = was
+            found.firsts[name], stamps[name] = was, stamp
             new_names.add(went)
             continue
         found.length = found.length or end
@@ -60,6 +61,7 @@ def plan(lines: Iterable[tuple[int, Any]], version: int, links: set[str]) -> Pla
         found.firsts = {name: was for name, was in found.firsts.items() if name not in lacking}
     else:  # half a renaming would lose the file
         found.firsts = {name: None for name, was in found.firsts.items() if was is None and name not in new_names}
+    found.stamps = {name: stamps[name] for name in found.firsts if stamps[name]}
     return found
 
 
@@ -94,6 +96,8 @@ def go_back(rank_folder: Path, version: int) -> Plan:
             (part := links.with_suffix(".part")).unlink(missing_ok=True)
             shutil.copy2(links / was, part, follow_symlinks=False)
             move(part, outputs / name)
+        if name in found.stamps:
+            _restamp(outputs / name, *found.stamps[name])
     for name, (link, went) in found.gone.items():  # a predecessor died with it on loan
         if same_file(links / link, outputs / name) and os.path.lexists(outputs / went):
             (outputs / name).unlink()
@@ -102,6 +106,13 @@ def go_back(rank_folder: Path, version: int) -> Plan:
         (rank_folder / LEFTOVERS).write_text(json.dumps(sorted(leftovers)))
     os.truncate(journal, found.length)
     return found
+
+
+def _restamp(path: Path, size: int, time: float) -> None:
+    """It may have grown under its next name, and a later time would mean that it was written unseen."""
+    if path.lstat().st_size > size:
+        os.truncate(path, size)
+    os.utime(path, (time, time), follow_symlinks=False)
 
 
 def leftover_folders(rank_folder: Path) -> set[str]:
