@@ -18,6 +18,8 @@ HEARTBEAT_S, LOST_AFTER_S = 1.0, 5
 LOAD_KEY, LOAD_EVERY_S = "load", 5  # a stream of the percentages `cpu` and `memory`
 SETTINGS_VARIABLE = "CLOSERANKS_NODE_SETTINGS"
 
+EARLIER_OUTPUTS = "earlier"  # in a delivery, the folder for files older than the ranks that ran there last
+
 
 class Phase(str, enum.Enum):
     ORDERED = "ordered"

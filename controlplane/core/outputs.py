@@ -10,12 +10,13 @@ class Offered(NamedTuple):
     name: str
     sha256: str
     source: str  # such as "rank2"
+    apart: str = ""  # the folder for it in a clash, if it may be out of date
 
 
 def merge(files: Iterable[Offered]) -> list[str | None]:
     """A name for each file, or None for a mere copy of an earlier one. In a clash, the later file gains its source."""
     files = list(files)
-    holders = {file.name.rpartition("/")[0] for file in files}
+    holders = {name.rpartition("/")[0] for file in files for name in (file.name, file.apart + file.name)}
     folders = {str(folder) for path in map(PurePosixPath, holders) for folder in (path, *path.parents)}
     asked, given = {file.name for file in files}, set[str]()
     seen: set[tuple[str, str]] = set()
@@ -26,6 +27,8 @@ def merge(files: Iterable[Offered]) -> list[str | None]:
             continue
         seen.add((file.name, file.sha256))
         name, tries = file.name, itertools.count()
+        if name in given:
+            name = file.apart + name
         while name in given or name in folders or (name != file.name and name in asked):
             path = PurePosixPath(name)
             name = str(path.with_name(_renamed(path, file.source, next(tries))))

@@ -436,6 +436,7 @@ class Migration(migrations.Migration):
                 ("size", models.BigIntegerField()),
                 ("sha256", models.CharField(max_length=64)),
                 ("executable", models.BooleanField()),
+                ("earlier", models.BooleanField()),
                 (
                     "delivery",
                     models.ForeignKey(

@@ -76,3 +76,4 @@ class OutputFile(models.Model):
     size = models.BigIntegerField()
     sha256 = models.CharField(max_length=64)
     executable = models.BooleanField()
+    earlier = models.BooleanField()  # in a working directory, and older than the ranks that ran there last

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 from operator import attrgetter
@@ -17,6 +17,8 @@ from django.utils import timezone
 from closeranks.errors import Error
 from closeranks.files import archives
 from closeranks.messages.ending import WITH_ITS_NODE, Ending
+from closeranks.messages.node import EARLIER_OUTPUTS
+from closeranks.runtime.outputs.aside import OUTPUTS
 from closeranks.runtime.outputs.removals import INCOMPLETE
 from controlplane.core.outputs import Offered, merge
 from controlplane.core.terms import NodeState
@@ -24,8 +26,6 @@ from controlplane.models import Attempt, Delivery, Event, Job, Node, OutputFile
 from controlplane.services import live, rows
 from controlplane.services.errors import Refusal
 from controlplane.services.storing import hold_uploads, open_stored, pieces_of, store
-
-PREFIX = "outputs/"  # beside which a rank's folder holds the library's own files
 
 
 class Output(NamedTuple):
@@ -36,6 +36,7 @@ class Output(NamedTuple):
     size: int
     sha256: str
     executable: bool
+    earlier: bool
     delivery: Delivery
 
 
@@ -84,24 +85,23 @@ def _index(delivery: Delivery) -> Iterator[Output]:
     with open_stored(delivery) as file, tarfile.open(fileobj=file, mode="r:") as archive:
         for info in archive:
             archives.check_member(info)
-            if info.name.startswith(PREFIX):
+            folder, _, name = info.name.encode(errors="replace").decode().partition("/")
+            if name and folder in (OUTPUTS, EARLIER_OUTPUTS):  # the rest are the library's own files
                 digest = hashlib.sha256()
                 file.seek(info.offset_data)
                 for piece in archives.read_pieces(file, info.size):
                     digest.update(piece)
-                name = info.name.removeprefix(PREFIX).encode(errors="replace").decode()
-                yield Output(name, info.offset_data, info.size, digest.hexdigest(), bool(info.mode & 0o100), delivery)
+                flags = bool(info.mode & 0o100), folder == EARLIER_OUTPUTS
+                yield Output(name, info.offset_data, info.size, digest.hexdigest(), *flags, delivery)
 
 
 def _outputs_in(deliveries: QuerySet[Delivery]) -> list[Output]:
-    """Those that take precedence first."""
     found = list(OutputFile.objects.filter(delivery__in=deliveries).order_by("id").values_list(*_COLUMNS))
     ids = {row[-1] for row in found}
     by_id = deliveries.select_related("attempt__rank", "node").in_bulk(ids)
     if len(by_id) < len(ids):  # one was replaced between the two queries
         return _outputs_in(deliveries)
-    places = {id: _precedence(delivery) for id, delivery in by_id.items()}
-    return [Output._make((*file, by_id[id])) for *file, id in sorted(found, key=lambda row: places[row[-1]])]
+    return [Output._make((*file, by_id[id])) for *file, id in found]
 
 
 def for_successor(job: Job, node: Node, rank: int | None) -> Iterator[bytes]:
@@ -141,26 +141,36 @@ def _will_deliver(attempt: Attempt) -> bool:
 
 
 def merged(job: Job) -> dict[str, Output]:
-    ordered, offers = _outputs_in(job.deliveries.all()), list[Offered]()
-    for delivery, files in itertools.groupby(ordered, _DELIVERY):
-        offers += _offers(delivery, files)
-    names = merge(offers)
-    return dict(sorted((name, file) for name, file in zip(names, ordered, strict=True) if name is not None))
+    files = _outputs_in(job.deliveries.all())
+    directories = {file.delivery.node_id for file in files if file.delivery.attempt_id is None}
+    ranks = _lowest_ranks(job) if len(directories) > 1 else dict.fromkeys(directories, 0)
+
+    def is_left_over(file: Output) -> bool:
+        return file.earlier or (file.delivery.attempt_id is None and file.delivery.node_id not in ranks)
+
+    def precedence(file: Output) -> tuple[bool, bool, bool, int]:
+        attempt = file.delivery.attempt
+        rank = attempt.rank.number if attempt else ranks.get(file.delivery.node_id, 0)
+        return file.delivery.late, is_left_over(file), attempt is None, rank
+
+    files.sort(key=precedence)
+    names = merge(_offer(file, is_left_over(file)) for file in files)
+    return dict(sorted((name, file) for name, file in zip(names, files, strict=True) if name is not None))
 
 
-def _precedence(delivery: Delivery) -> tuple[bool, bool, int]:
-    return (
-        delivery.late,
-        delivery.attempt is None,
-        delivery.attempt.rank.number if delivery.attempt else delivery.node_id,
-    )
+def _lowest_ranks(job: Job) -> dict[int, int]:
+    """Of each node on which a rank has run last."""
+    started = Attempt.objects.filter(rank__job=job, started_at__isnull=False)
+    nodes = dict(started.order_by("number").values_list("rank__number", "node_id"))
+    return {node: rank for rank, node in sorted(nodes.items(), reverse=True)}
 
 
-def _offers(delivery: Delivery, files: Iterable[Output]) -> list[Offered]:
-    source = f"rank{delivery.attempt.rank.number}" if delivery.attempt else delivery.node.name
-    # A stale attempt may have written these, so they are kept but never taken for the job's results.
-    folder = f"recovered/{delivery.node.name}/{source}/" if delivery.late else ""
-    return [Offered(folder + file.name, file.sha256, source) for file in files]
+def _offer(file: Output, is_left_over: bool) -> Offered:
+    attempt, node = file.delivery.attempt, file.delivery.node.name
+    source = f"rank{attempt.rank.number}" if attempt else node
+    if file.delivery.late:  # a stale attempt may have written it, so it is kept but never taken for a result
+        return Offered(f"recovered/{node}/{source}/{file.name}", file.sha256, source)
+    return Offered(file.name, file.sha256, source, f"recovered/{node}/" * is_left_over)
 
 
 def content_of(file: Output) -> Iterator[bytes]:

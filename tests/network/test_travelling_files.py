@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import write_script
+from harness import latest, write_script
 
 from workers.files.workspace import COPY_LIMIT
 
@@ -120,3 +120,34 @@ def test_a_job_says_that_no_node_has_its_python(lab, tmp_path):
     job = lab.until(id, lambda job: f"{tmp_path}/bin/python" in job["reason"])
     assert job["state"] == "queued"
     assert "is not on 3 nodes" in job["reason"]
+
+
+def test_what_a_moved_rank_has_left_in_a_working_directory_is_not_its_result(lab, gate, tmp_path):
+    source = """
+        import closeranks as cr, os, pathlib, time
+        cr.init()
+        cr.load_checkpoint()
+        pathlib.Path(f"state-{cr.rank()}").write_text(cr.node_name())
+        while not cr.allreduce(int(os.path.exists(os.environ["GATE"]))):
+            time.sleep(0.01)
+            cr.checkpoint(None)
+    """
+    script = write_script(tmp_path / "code", source)
+    id = lab.submit("-n", 2, "--map-by", "node", "--env", f"GATE={gate}", script, cwd=script.parent)
+
+    def await_ranks_on(nodes):
+        lab.until(id, lambda job: [(it["node"], it["phase"]) for it in latest(job)] == [(it, "level") for it in nodes])
+
+    await_ranks_on("ab")
+    for drained, nodes in (("b", "ac"), ("a", "bc")):
+        lab.api.drain(drained)
+        await_ranks_on(nodes)
+        lab.api.release(drained)
+    lab.open(gate)
+    lab.wait(id)
+    assert lab.outputs(id) == {
+        "state-0": b"b",
+        "state-1": b"c",
+        "recovered/a/state-0": b"a",
+        "recovered/b/state-1": b"b",
+    }

@@ -22,6 +22,8 @@ from closeranks.files import archives, submit_folder
 from closeranks.files.places import sees
 from closeranks.files.submit_folder import FOLDER, LINK, Source
 from closeranks.messages.job import PARAMS_FILE_MACRO, AppKind, Program
+from closeranks.messages.node import EARLIER_OUTPUTS
+from closeranks.runtime.outputs.aside import OUTPUTS
 from workers.facilities import Facilities
 from workers.files import neighbours
 from workers.files.mirror import Contents, Mirror
@@ -100,6 +102,11 @@ class Workspace:
             # msgspec's own encoders refuse the name of a file that is not UTF-8.
             draft.write_text(json.dumps(msgspec.to_builtins(self._copies.contents)))
             draft.rename(self._placed)
+
+    def note_new_start(self, occasion: str) -> None:
+        """Older files may be those of a rank that has gone on elsewhere."""
+        with contextlib.suppress(OSError):
+            (self.folder / f"start-{occasion}").touch(exist_ok=False)
 
     def _wants_as_submitted(self, path: Path) -> bool:
         """An edit to a file of settings must not reach a sweep's later trials. A large input is copied where it is."""
@@ -185,10 +192,12 @@ class Workspace:
             self._copies.contents = msgspec.convert(json.loads(self._placed.read_text()), Contents)
         untouched = self._copies.is_small_and_untouched()
         made, spoilt = ([], []) if untouched else await asyncio.to_thread(self._copies.differences)
-        files = []
+        starts = self.folder.glob("start-*") if made else ()
+        files, started_at = [], max((it.stat().st_ctime for it in starts), default=0)
         for path in filter(Path.is_file, map(self._mirror, made)):
             base = next(base for base in (self._copy_of_directory, self.code, self._root) if path.is_relative_to(base))
-            files.append((f"outputs/{path.relative_to(base)}", path))
+            folder = OUTPUTS if path.stat().st_ctime >= started_at else EARLIER_OUTPUTS
+            files.append((f"{folder}/{path.relative_to(base)}", path))
         if files:
             await self._transfers.upload(files, None)
         if self._program.trial:

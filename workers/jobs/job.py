@@ -147,6 +147,10 @@ class Job:
         if self._prepared is None or (self._prepared.done() and self._prepared.exception()):
             self._prepared = asyncio.create_task(self._workspace.prepare(assignment.generation > 0, self._on_notice))
         await asyncio.shield(self._prepared)
+        if assignment.generation:
+            self._workspace.note_new_start(f"generation-{assignment.generation}")
+        if order.moved and all(it.report.phase in (Phase.ORDERED, Phase.ENDED) for it in self.attempts.values()):
+            self._workspace.note_new_start(f"attempt-{order.id}")
         await self._workspace.ranks.receive(order.rank, order.number, order.moved)
         if _fetches_series(assignment, order):
             await self._node.courier.flush(self._sender, patient=False)
