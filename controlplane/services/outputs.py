@@ -2,11 +2,11 @@
 
 import hashlib
 import itertools
+import math
 import tarfile
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.core.files.storage import default_storage
@@ -41,7 +41,6 @@ class Output(NamedTuple):
 
 
 _COLUMNS = (*Output._fields[:-1], "delivery_id")
-_DELIVERY = attrgetter("delivery")
 
 
 def take_delivery(job: Job, node: Node, rank: int | None, source: Any) -> None:
@@ -108,24 +107,33 @@ def for_successor(job: Job, node: Node, rank: int | None) -> Iterator[bytes]:
     """A rank's folder as its last node delivered it or, with no rank, this node's working directory."""
     if rank is None:
         return as_tar({file.name: file for file in _outputs_in(job.deliveries.filter(node=node, attempt=None))})
-    ran = Attempt.objects.filter(rank__job=job, rank__number=rank, phase="ended", started_at__isnull=False)
-    before = ran.select_related("node").order_by("-number").first()
+    ended = Attempt.objects.filter(rank__job=job, rank__number=rank, phase="ended").select_related("node")
+    before = ended.filter(started_at__isnull=False).order_by("-number").first()
     delivery = job.deliveries.filter(attempt__rank__number=rank, late=False).select_related("attempt").first()
     delivered = before and delivery and delivery.attempt and delivery.attempt.number >= before.number
     if before and before.node != node and not delivered:
         if _will_deliver(before) and job.assignments.filter(node=before.node, closed=False).exists():
             raise Refusal(425, f"{before.node.name} has yet to deliver the files of rank {rank}")
         if before.has_files and before.ending != Ending.NODE_LOST and before.node.state != NodeState.ONLINE:
-            text = f"The output files of rank {rank} are missing: {before.node.name} fell silent before it sent them."
-            if not job.events.filter(text=text, at__gte=before.ordered_at).exists():  # a write-off says so itself
-                job.events.create(kind=Event.Kind.NOTICE, text=text)
-    marks = [tarfile.TarInfo(INCOMPLETE).tobuf()] if before and not delivered and not _will_deliver(before) else []
+            cause = f"{before.node.name} fell silent before it sent them"  # a write-off says so itself
+            _tell_once(job, before, f"The output files of rank {rank} are missing: {cause}.")
+    since = delivery.attempt.number if delivery and delivery.attempt else -1
+    unheard = ended.filter(started_at=None, ending=Ending.NODE_LOST, number__gt=since).first()  # it may have run
+    if unheard and job.version:
+        _tell_once(job, unheard, f"Any output files that rank {rank} wrote on {unheard.node.name} are missing.")
+    is_incomplete = unheard or (before and not delivered and not _will_deliver(before))
+    marks = [tarfile.TarInfo(INCOMPLETE).tobuf()] if is_incomplete else []
     try:
         return itertools.chain(marks, pieces_of(delivery) if delivery else archives.stream([]))
     except Refusal:
         if delivery is None or job.deliveries.filter(id=delivery.id).exists():
             raise
         return for_successor(job, node, rank)  # a newer delivery has just replaced it
+
+
+def _tell_once(job: Job, attempt: Attempt, text: str) -> None:
+    if not job.events.filter(text=text, at__gte=attempt.ordered_at).exists():
+        job.events.create(kind=Event.Kind.NOTICE, text=text)
 
 
 def _will_deliver(attempt: Attempt) -> bool:
@@ -143,26 +151,29 @@ def _will_deliver(attempt: Attempt) -> bool:
 def merged(job: Job) -> dict[str, Output]:
     files = _outputs_in(job.deliveries.all())
     directories = {file.delivery.node_id for file in files if file.delivery.attempt_id is None}
-    ranks = _lowest_ranks(job) if len(directories) > 1 else dict.fromkeys(directories, 0)
+    ranks, left = _whereabouts(job) if len(directories) > 1 else ({}, set())
 
     def is_left_over(file: Output) -> bool:
-        return file.earlier or (file.delivery.attempt_id is None and file.delivery.node_id not in ranks)
+        node = file.delivery.node_id
+        return file.delivery.attempt_id is None and node in left and (file.earlier or node not in ranks)
 
-    def precedence(file: Output) -> tuple[bool, bool, bool, int]:
-        attempt = file.delivery.attempt
-        rank = attempt.rank.number if attempt else ranks.get(file.delivery.node_id, 0)
-        return file.delivery.late, is_left_over(file), attempt is None, rank
+    def precedence(file: Output) -> tuple[bool, bool, bool, float, int]:
+        delivery, attempt = file.delivery, file.delivery.attempt
+        rank = attempt.rank.number if attempt else ranks.get(delivery.node_id, math.inf)
+        return delivery.late, is_left_over(file), attempt is None, rank, -delivery.id
 
     files.sort(key=precedence)
     names = merge(_offer(file, is_left_over(file)) for file in files)
     return dict(sorted((name, file) for name, file in zip(names, files, strict=True) if name is not None))
 
 
-def _lowest_ranks(job: Job) -> dict[int, int]:
-    """Of each node on which a rank has run last."""
-    started = Attempt.objects.filter(rank__job=job, started_at__isnull=False)
-    nodes = dict(started.order_by("number").values_list("rank__number", "node_id"))
-    return {node: rank for rank, node in sorted(nodes.items(), reverse=True)}
+def _whereabouts(job: Job) -> tuple[dict[int, int], set[int]]:
+    """The lowest rank that has run last on each node, and the nodes that a rank has left."""
+    attempts = Attempt.objects.filter(rank__job=job).order_by("number")
+    stays = list(attempts.values_list("rank__number", "node_id", "started_at"))
+    last = {rank: node for rank, node, started_at in stays if started_at}
+    left = {node for rank, node, _ in stays if last.get(rank, node) != node}  # it may have run there unreported
+    return {node: rank for rank, node in sorted(last.items(), reverse=True)}, left
 
 
 def _offer(file: Output, is_left_over: bool) -> Offered:

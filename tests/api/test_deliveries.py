@@ -38,6 +38,29 @@ BELATED = """
     outputs.take_delivery(Job.objects.get(id={id}), Node.objects.get(name={node!r}), 0, io.BytesIO(older))
 """
 
+UNHEARD = """
+    import io, tarfile
+    from controlplane.models import Attempt, Job
+    from controlplane.services import outputs
+
+    job, attempts = Job.objects.get(id={id}), Attempt.objects.filter(rank__job={id})
+
+    def names():
+        archive = b"".join(outputs.for_successor(job, attempts.get().node, 0))
+        return tarfile.open(fileobj=io.BytesIO(archive)).getnames()
+
+    before = names()
+    attempts.update(started_at=None, ending="node_lost")
+    return [before, names(), names()]
+"""
+
+
+def test_a_rank_that_was_lost_before_its_start_was_reported_may_have_had_files(cluster, ask_django, tmp_path):
+    source = "import closeranks as cr\ncr.init()\ncr.checkpoint(None)"
+    id = cluster.run("-n", 1, write_script(tmp_path, source), cwd=tmp_path)["id"]
+    assert ask_django(cluster, UNHEARD.format(id=id)) == [[], ["incomplete"], ["incomplete"]]
+    assert sum("are missing" in text for text in cluster.events(id)) == 1
+
 
 def test_a_successor_gets_the_delivery_that_replaces_the_one_it_was_about_to_get(cluster, ask_django, tmp_path):
     source = "import closeranks as cr\ncr.init()\n(cr.output_dir() / 'model').write_text('older')"

@@ -254,6 +254,8 @@ def test_a_replay_can_remove_once_what_is_gone_for_good(tmp_path):
     shutil.rmtree(tmp_path / "links")
     for _ in range(2):
         (later := Attempt(tmp_path)).begin(1)
+        remove(later)  # as a setup may, which clears the way
+        later.on_load()
         later.end_setup(1)
         later.mark_first_call(1)
     remove(later)
@@ -298,3 +300,17 @@ def test_a_reader_of_a_large_file_sees_it_rewritten(tmp_path):
         assert reader.read() == "new\n"
     Attempt(tmp_path).begin(1)
     assert (attempt.path / "model").read_text() == "old" * 5000 + "\n"
+
+
+def test_a_log_is_not_cut_through_a_link_that_pointed_elsewhere_later(tmp_path):
+    attempt = rewrite_at_each_step(tmp_path, 0, 10)
+    attempt.open("first", "w", "long" * 100).close()
+    (latest := attempt.path / "latest").symlink_to("first")
+    attempt.mark(1)
+    attempt.mark_first_call(1)
+    attempt._on_event("os.remove", (latest, -1))
+    latest.unlink()
+    latest.symlink_to("second")
+    attempt.open("latest", "a", 1).close()
+    Attempt(tmp_path).begin(1)
+    assert latest.read_text() == "long" * 100 + "\n"

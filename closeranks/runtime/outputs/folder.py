@@ -70,7 +70,7 @@ class OutputFolder:
         self._journal.take_over(version)
         self._loans, self._undone = Loans(folder, plan, version > 0), Undone(folder)
         self._removals = Removals(folder, version)
-        sizes = {name: size for name, (size, _) in plan.stamps.items()}
+        sizes = {name: self._appends.size_of(name) for name in plan.stamps}  # they are as they were already
         cuts = self._appends.cut_back(version, sizes | dict.fromkeys(plan.gone, 0), replays)
         for name in cuts.keys() & self._loans.made:
             if not self._appends.size_of(name):
@@ -86,6 +86,7 @@ class OutputFolder:
     def on_load(self) -> None:
         """The program goes on from our checkpoints, so a retry writes again all that is undone."""
         self._journal.start()
+        self._removals.end_setup()
         self._settle()
 
     def _settle(self) -> None:

@@ -36,6 +36,9 @@ class Removals:
             self._done.add(name)
         add_line(self._path, [version, name])
 
+    def end_setup(self) -> None:
+        self._done.clear()
+
     def is_excused(self, name: str) -> bool:
         """Only until it is done, since a program may also learn something from a removal that fails."""
         if name in self._done or not (self._is_incomplete or self._inherited_bytes) or _caller_does_not_mind():
